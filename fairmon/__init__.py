@@ -1,0 +1,1 @@
+"""A fairness monitor for binary risk models in production."""
