@@ -1,0 +1,124 @@
+"""Verdicts: a criterion holds or is violated only when its whole interval says so."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fairmon.arrays import Floats, Ints, ratio, root
+from fairmon.spec import Criterion, Spec
+from fairmon.stats import calibration, roc
+from fairmon.stats.estimate import Estimate, Reason, Z, needs_both
+from fairmon.stats.slices import WEIGHT, Slices, effective_size
+
+VERDICTS = ("undetermined", "holds", "violated")
+UNDETERMINED, HOLDS, VIOLATED = range(3)
+DEFAULT_TOLERANCE = 0.05
+MIN_OVERLAP = 0.25
+_Z_OF_TWO = 2.241402727604947  # two gaps share the 5%
+_KS_OF_TWO = 1.48  # the 95% point of the larger of two Kolmogorov statistics
+
+
+@dataclass(frozen=True, eq=False)
+class Judgement:
+    """Arrays of shape [window, group]. The estimate's reason also says why a verdict is undetermined."""
+
+    estimate: Estimate
+    tolerance: Floats
+    verdict: Ints  # an index into VERDICTS
+
+
+def judge(
+    slices: Slices,
+    metrics: Mapping[str, Estimate],
+    gaps: Mapping[str, Estimate],
+    reference: int | None,
+    spec: Spec,
+) -> dict[Criterion, Judgement]:
+    def tolerance(criterion: Criterion) -> Floats:
+        default = np.full((slices.shape[0], 1), DEFAULT_TOLERANCE)
+        if criterion in ("calibration", "sufficiency"):
+            negatives, positives = slices.by_class[WEIGHT].sum(axis=-1, keepdims=True)
+            default = np.where(
+                positives > 0, np.minimum(default, ratio(positives, positives + negatives) / 5), default
+            )
+        return np.broadcast_to(spec.tolerance.get(criterion, default), slices.shape)
+
+    judgements: dict[Criterion, Judgement] = {
+        "calibration": _verdict(metrics["calibration_error"], tolerance("calibration"))
+    }
+    if reference is None:
+        return judgements
+    return judgements | {
+        "sufficiency": _sufficiency(slices, metrics, reference, tolerance("sufficiency")),
+        "separation": _larger(*_class_distances(slices, gaps, reference), tolerance("separation")),
+        "error_rate_parity": _larger(
+            _size(gaps["tpr"], _Z_OF_TWO), _size(gaps["fpr"], _Z_OF_TWO), tolerance("error_rate_parity")
+        ),
+        "demographic_parity": _verdict(_size(gaps["selection_rate"], Z), tolerance("demographic_parity")),
+    }
+
+
+def _verdict(estimate: Estimate, tolerance: Floats) -> Judgement:
+    verdict = np.select(
+        [estimate.lower > tolerance, estimate.upper <= tolerance], [VIOLATED, HOLDS], UNDETERMINED
+    )
+    unexplained = (verdict == UNDETERMINED) & (estimate.reason == 0)
+    reason = np.where(unexplained, Reason.SPANS_TOLERANCE, estimate.reason).astype(np.int8)
+    return Judgement(replace(estimate, reason=reason), tolerance, verdict.astype(np.int8))
+
+
+def _size(gap: Estimate, z_of_lower: float) -> Estimate:
+    """The absolute value of a gap."""
+    toward_zero = np.where(gap.value > 0, gap.below, gap.above) * z_of_lower / Z
+    value = np.abs(gap.value)
+    return Estimate(
+        value, np.maximum(value - toward_zero, 0), np.maximum(gap.upper, -gap.lower), gap.n, gap.reason
+    )
+
+
+def _larger(first: Estimate, second: Estimate, tolerance: Floats) -> Judgement:
+    """Where only one of the two is defined, it can still show a violation, and then stands for both."""
+    lower = np.fmax(first.lower, second.lower)
+    reason = np.where(lower > tolerance, 0, np.where(first.reason > 0, first.reason, second.reason))
+    upper = np.nan_to_num(np.maximum(first.upper, second.upper), nan=1.0)
+    larger = Estimate.of(np.fmax(first.value, second.value), lower, upper, np.minimum(first.n, second.n))
+    return _verdict(larger.unless((reason > 0, reason)), tolerance)
+
+
+def _class_distances(
+    slices: Slices, gaps: Mapping[str, Estimate], reference: int
+) -> tuple[Estimate, Estimate]:
+    distance, size = roc.class_distances(slices, reference), effective_size(slices.by_class)
+    scale = root(ratio(1, size) + ratio(1, size[:, :, [reference]]))
+    # Noise only adds to a supremum, so the bounds are lopsided. A distribution function's sd is at most ½.
+    lower, upper = np.maximum(distance - _KS_OF_TWO * scale, 0), np.minimum(distance + 1.645 / 2 * scale, 1)
+    negative, positive = gaps["mean_score_negative"], gaps["mean_score_positive"]
+    return (
+        Estimate(distance[1], lower[1], upper[1], positive.n, positive.reason),
+        Estimate(distance[0], lower[0], upper[0], negative.n, negative.reason),
+    )
+
+
+def _sufficiency(
+    slices: Slices, metrics: Mapping[str, Estimate], reference: int, tolerance: Floats
+) -> Judgement:
+    estimate, overlap = calibration.sufficiency(slices, reference)
+    estimate = estimate.unless((overlap < MIN_OVERLAP, Reason.LITTLE_OVERLAP))
+    direct = _verdict(needs_both(estimate, metrics["base_rate"], reference), tolerance)
+    # Two groups that both stay near the diagonal stay near each other, wherever their scores lie.
+    error = metrics["calibration_error"]
+    bound = error.upper + error.upper[:, [reference]]
+    implied = (direct.verdict == UNDETERMINED) & (bound <= tolerance)
+    value = np.fmin(direct.estimate.value, error.value + error.value[:, [reference]])
+    shown = Estimate(
+        value, np.zeros_like(value), bound, error.n, np.full(value.shape, Reason.BOTH_CALIBRATED, np.int8)
+    )
+    pairs = zip(shown.arrays[:3], direct.estimate.arrays[:3], strict=True)
+    value, lower, upper = (np.where(implied, *pair) for pair in pairs)
+    reason = np.where(implied, shown.reason, direct.estimate.reason)
+    return Judgement(
+        Estimate(value, lower, upper, direct.estimate.n, reason),
+        tolerance,
+        np.where(implied, HOLDS, direct.verdict),
+    )

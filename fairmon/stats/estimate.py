@@ -1,0 +1,190 @@
+"""Estimates with 95% intervals, and the reasons why one may be undefined."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairmon.arrays import Bools, Floats, Ints, ratio, root
+
+Z = 1.959963984540054
+
+
+class Reason(IntEnum):
+    NONE = 0
+    NO_ROWS = 1
+    NO_LABELS = 2
+    NO_POSITIVES = 3
+    NO_NEGATIVES = 4
+    NONE_SELECTED = 5
+    ALL_SELECTED = 6
+    NO_DECISION = 7
+    RANK_SCORES = 8
+    CONSTANT_SCORES = 9
+    SEPARATED = 10
+    CERTAIN_AND_WRONG = 11
+    ALL_CERTAIN = 12
+    TOO_FEW_ROWS = 13
+    NO_FAVOURABLE = 14
+    NONE_FAVOURED = 15
+    LITTLE_OVERLAP = 16
+    BOTH_CALIBRATED = 17
+    SPANS_TOLERANCE = 18
+
+
+_TEXTS = (
+    "no rows",
+    "no labelled rows",
+    "no positives",
+    "no negatives",
+    "no labelled row has a positive decision",
+    "no labelled row has a negative decision",
+    "no decision: set a threshold or a decision column",
+    "the scores are ranks, not probabilities",
+    "the scores are constant",
+    "the scores separate the classes perfectly",
+    "a score of exactly 0 or 1 met the opposite outcome",
+    "a class is scored only exactly 0 or 1",
+    "too few rows",
+    "set favourable to the decision that a person wants",
+    "no row has the favourable decision",
+    "the groups' scores overlap too little",
+    "both groups are shown to be calibrated",
+    "the interval spans the tolerance",
+)
+OF_REFERENCE = len(_TEXTS)  # added to a reason that lies with the reference group
+REASONS: tuple[str | None, ...] = (None, *_TEXTS, *(f"reference group: {text}" for text in _TEXTS))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Arrays of shape [window, group]. NaN is undefined, and `REASONS[reason]` says why."""
+
+    value: Floats
+    lower: Floats
+    upper: Floats
+    n: Floats  # the rows in the denominator; for a gap, the smaller of the two groups'
+    reason: Ints
+
+    @classmethod
+    def of(cls, value: Floats, lower: ArrayLike, upper: ArrayLike, n: Floats) -> "Estimate":
+        """Rounding may not leave the value outside its interval."""
+        return cls(
+            value, np.minimum(lower, value), np.maximum(upper, value), n, np.zeros(value.shape, np.int8)
+        )
+
+    @classmethod
+    def undefined(cls, n: Floats, reason: Reason) -> "Estimate":
+        blank = np.full(n.shape, np.nan)
+        return cls(blank, blank, blank, n, np.full(n.shape, reason, np.int8))
+
+    def unless(self, *cases: tuple[Bools, Reason | Ints]) -> "Estimate":
+        """Undefined where a case applies. The first that does gives the reason."""
+        reason = self.reason
+        for applies, why in reversed(cases):
+            reason = np.where(applies, why, reason).astype(np.int8)
+        value, lower, upper = (np.where(reason > 0, np.nan, a) for a in (self.value, self.lower, self.upper))
+        return Estimate(value, lower, upper, self.n, reason)
+
+    def column(self, group: int) -> "Estimate":
+        """One group's estimates, shaped to broadcast against all groups'."""
+        return Estimate(*(array[:, [group]] for array in self.arrays))
+
+    def clipped(self, low: float, high: float) -> "Estimate":
+        return replace(self, lower=np.clip(self.lower, low, high), upper=np.clip(self.upper, low, high))
+
+    @property
+    def arrays(self) -> tuple[Floats, Floats, Floats, Floats, Ints]:
+        return self.value, self.lower, self.upper, self.n, self.reason
+
+    @property
+    def below(self) -> Floats:
+        return self.value - self.lower
+
+    @property
+    def above(self) -> Floats:
+        return self.upper - self.value
+
+
+def stack(parts: Sequence[Estimate]) -> Estimate:
+    """The estimates of successive runs of windows, as one."""
+    return Estimate(
+        *(np.concatenate(arrays) for arrays in zip(*(part.arrays for part in parts), strict=True))
+    )
+
+
+def needs_both(estimate: Estimate, own: Estimate, reference: int) -> Estimate:
+    """`estimate`, undefined wherever `own` is for the group or for the reference."""
+    theirs = own.reason[:, [reference]]
+    compared = replace(estimate, n=np.minimum(own.n, own.n[:, [reference]]))
+    return compared.unless((own.reason > 0, own.reason), (theirs > 0, theirs + OF_REFERENCE))
+
+
+def wilson(share: Floats, size: Floats, n: Floats) -> Estimate:
+    """Wilson's interval for a share that is as precise as one from `size` unweighted rows."""
+    pull = ratio(Z * Z, size)
+    centre, half = share + pull / 2, root(pull * share * (1 - share) + pull * pull / 4)
+    return Estimate.of(share, (centre - half) / (1 + pull), (centre + half) / (1 + pull), n).clipped(0, 1)
+
+
+def student(value: Floats, variance: Floats, size: Floats, n: Floats) -> Estimate:
+    half = t_quantile(size - 1) * root(variance)
+    return Estimate.of(value, value - half, value + half, n)
+
+
+def t_quantile(freedom: Floats) -> Floats:
+    """Student's 97.5% point by the Cornish-Fisher series, which spares an audit the import of SciPy."""
+    inverse = ratio(1.0, np.where(freedom >= 1 - 1e-9, freedom, 0))
+    series = Z + inverse * (2.3722712 + inverse * (2.8224986 + inverse * (2.5558497 + inverse * 1.5895341)))
+    return np.asarray(series + 1.4060877 * inverse**5.7)  # the remainder, exact at one degree of freedom
+
+
+def difference(first: Estimate, second: Estimate, correlation: ArrayLike = 0.0) -> Estimate:
+    """Newcombe's interval (MOVER), which keeps the asymmetry of the two that it combines."""
+
+    def reach(one: Floats, other: Floats) -> Floats:
+        return root(one * one + other * other - 2 * np.asarray(correlation) * one * other)
+
+    value = first.value - second.value
+    lower, upper = value - reach(first.below, second.above), value + reach(first.above, second.below)
+    return Estimate.of(value, lower, upper, first.n)
+
+
+def gap(estimate: Estimate, reference: int) -> Estimate:
+    return needs_both(difference(estimate, estimate.column(reference)), estimate, reference)
+
+
+def quotient(top: Estimate, bottom: Estimate) -> Estimate:
+    """Donner and Zou's interval (MOVER) for a ratio of independent shares."""
+    product = top.value * bottom.value
+
+    def spread(estimate: Estimate, bound: Floats) -> Floats:
+        return bound * (2 * estimate.value - bound)
+
+    low, high = spread(top, top.lower), spread(bottom, bottom.lower)
+    lower = ratio(low, product + root(product**2 - low * spread(bottom, bottom.upper)), 0.0)
+    upper = ratio(product + root(product**2 - high * spread(top, top.upper)), high)
+    return Estimate.of(ratio(top.value, bottom.value), lower, upper, top.n)
+
+
+def debiased_norm(
+    square: Floats, noise: Floats, noise_variance: Floats, along: Floats, n: Floats
+) -> Estimate:
+    """The length of a noisy vector, from `square`, an unbiased estimate of its squared length θ.
+
+    The raw square has the mean θ + `noise` and the variance `noise_variance` + 4θ·`along`, like a
+    noncentral χ². Its root is close to normal, and the bounds invert that.
+    """
+
+    def bound(raw: Floats, z: float) -> Floats:
+        theta = np.maximum(square, 0)
+        for _ in range(6):
+            variance = ratio(noise_variance + 4 * theta * along, 4 * (theta + noise), 0.0)
+            theta = np.maximum(np.maximum(root(raw) + z * root(variance), 0) ** 2 + variance - noise, 0)
+        return root(theta)
+
+    # A square below its noise is luck, and may not narrow the upper bound.
+    upper = bound(np.maximum(square + noise, noise / 2), Z)
+    return Estimate.of(root(square), bound(square + noise, -Z), upper, n)

@@ -1,0 +1,143 @@
+"""Calibration intercept and slope: logistic fits of the outcome on the score's logit, all slices at once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fairmon.arrays import Bools, Floats, Ints, expit, logit, ratio, root
+from fairmon.stats.estimate import Estimate, Reason, Z
+from fairmon.stats.slices import COUNT, WEIGHT, WEIGHT2, Slices
+
+_MAX_STEPS = 80
+_CLOSE = 1e-4  # Newton's error is about the square of its last step
+
+
+@dataclass(frozen=True, eq=False)
+class _Points:
+    """Entries with a finite logit `x`. Fit i uses `lengths[i]` of them, and at least one."""
+
+    lengths: Ints
+    x: Floats
+    weight: Floats
+    events: Floats
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def total(self, values: Floats) -> Floats:
+        return np.add.reduceat(values, self.starts)
+
+    def spread(self, values: Floats) -> Floats:
+        return np.repeat(values, self.lengths)
+
+    def only(self, fits: Bools) -> "_Points":
+        kept = np.repeat(fits, self.lengths)
+        return _Points(self.lengths[fits], self.x[kept], self.weight[kept], self.events[kept])
+
+    def rate(self, line: Floats) -> Floats:
+        return expit(self.spread(line[0]) + self.spread(line[1]) * self.x)
+
+
+@dataclass(frozen=True, eq=False)
+class _Information:
+    """At one line, in terms of x − `centre`, where intercept and slope are uncorrelated."""
+
+    rate: Floats
+    level: Floats
+    centre: Floats
+    tilt: Floats
+
+    @classmethod
+    def at(cls, points: _Points, line: Floats, free_slope: bool) -> "_Information":
+        rate = points.rate(line)
+        curvature = points.weight * rate * (1 - rate)
+        level = points.total(curvature)
+        if not free_slope:
+            return cls(rate, level, np.zeros_like(level), np.full_like(level, np.inf))
+        moment = curvature * points.x
+        centre = ratio(points.total(moment), level, 0.0)
+        return cls(rate, level, centre, points.total(moment * points.x) - level * centre**2)
+
+
+def calibration_line(slices: Slices, weighted: bool) -> tuple[Estimate, Estimate]:
+    """The intercept with the slope held at 1, and the free slope.
+
+    A score of exactly 0 or 1 adds nothing to the likelihood when it was right, and leaves no fit when wrong.
+    """
+    score, (negatives, positives) = slices.score, slices.sums[WEIGHT]
+    finite = (score > 0) & (score < 1)
+    wrong = slices.reduce(positives * (score <= 0) + negatives * (score >= 1)) > 0
+    x = logit(np.where(finite, score, 0.5))
+    present = (slices.sums[WEIGHT] > 0) & finite
+    lowest = slices.reduce(np.where(present, x, np.inf), np.minimum)
+    highest = slices.reduce(np.where(present, x, -np.inf), np.maximum)
+    unusable = [
+        (slices.by_class[WEIGHT, 1] == 0, Reason.NO_POSITIVES),
+        (slices.by_class[WEIGHT, 0] == 0, Reason.NO_NEGATIVES),
+        (wrong, Reason.CERTAIN_AND_WRONG),
+        (np.isinf(lowest).any(axis=0), Reason.ALL_CERTAIN),
+    ]
+    slopeless = [
+        (highest.max(axis=0) <= lowest.min(axis=0), Reason.CONSTANT_SCORES),
+        ((highest[0] <= lowest[1]) | (highest[1] <= lowest[0]), Reason.SEPARATED),
+    ]
+
+    def fit(free_slope: bool) -> Estimate:
+        cases = unusable + slopeless if free_slope else unusable
+        fitted = ~np.any([applies for applies, _ in cases], axis=0)
+        used = finite & fitted.ravel()[slices.index]
+        lengths = np.bincount(slices.index[used], minlength=fitted.size)[fitted.ravel()]
+        points = _Points(lengths, x[used], slices.weight[used], positives[used])
+        line = _solve(points, free_slope)
+        value, variance = np.full((2, *slices.shape), np.nan)
+        value[fitted] = line[int(free_slope)]
+        variance[fitted] = _variance(
+            points, line, free_slope, slices.sums[WEIGHT2][:, used] if weighted else None
+        )
+        half = Z * root(variance)
+        estimate = Estimate.of(value, value - half, value + half, slices.labelled[COUNT])
+        return estimate.unless(*cases, (np.isnan(value), Reason.SEPARATED))
+
+    return fit(free_slope=False), fit(free_slope=True)
+
+
+def _solve(points: _Points, free_slope: bool) -> Floats:
+    """[intercept and slope, fit] by Newton's method; NaN where it does not settle."""
+    weight = points.total(points.weight)
+    level = logit(np.clip(points.total(points.events) / weight, 1e-15, 1 - 1e-15))
+    # From a flat line the free fit does not overshoot, however wrong the scores are.
+    offset = 0.0 if free_slope else logit(points.total(points.weight * expit(points.x)) / weight)
+    line = np.array([level - offset, np.full_like(level, 0.0 if free_slope else 1.0)])
+    span = np.maximum.reduceat(points.x, points.starts) - np.minimum.reduceat(points.x, points.starts)
+    active = np.arange(len(level))
+    for _ in range(_MAX_STEPS):
+        if not len(active):
+            break
+        information = _Information.at(points, line[:, active], free_slope)
+        residual = points.events - points.weight * information.rate
+        pull = points.total(residual)
+        lift = ratio(pull, information.level, 0.0)
+        turn = ratio(points.total(residual * points.x) - information.centre * pull, information.tilt, 0.0)
+        # Damping keeps one step from moving the log odds by much more than they already vary.
+        size = np.abs(lift) + np.abs(turn) * span[active]
+        damping = 1 / np.maximum(
+            1, np.maximum(np.abs(lift) / 3, size / (12 + np.abs(line[1, active]) * span[active]))
+        )
+        line[:, active] += damping * np.array([lift - turn * information.centre, turn])
+        moving = size > _CLOSE
+        if not moving.all():
+            active, points = active[moving], points.only(moving)
+    line[:, active] = np.nan
+    return line
+
+
+def _variance(points: _Points, line: Floats, free_slope: bool, weight_squares: Floats | None) -> Floats:
+    information = _Information.at(points, line, free_slope)
+    bread = information.tilt if free_slope else information.level
+    if weight_squares is None:
+        return ratio(1, bread)
+    meat = weight_squares[0] * information.rate**2 + weight_squares[1] * (1 - information.rate) ** 2
+    lever = points.x - points.spread(information.centre) if free_slope else 1.0
+    return ratio(points.total(meat * lever**2), bread**2)

@@ -1,0 +1,109 @@
+"""AUROC, ROC curves, and the distances between two groups' curves and score distributions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairmon.arrays import Floats, expit, logit, ratio, root
+from fairmon.stats.estimate import Estimate, Reason, Z, debiased_norm, needs_both, wilson
+from fairmon.stats.slices import COUNT, SCORE, SQUARE, WEIGHT, WEIGHT2, Slices, effective_size
+
+AREA_RATES = (np.arange(50) + 0.5) / 50  # the false positive rates at which curves are compared
+_NOISE_FREEDOM = 3.5  # the squared area of a Brownian bridge varies like a χ² with this many degrees
+
+
+def auroc_and_variance(slices: Slices) -> tuple[Floats, Floats]:
+    """DeLong's variance, from each row's share of the pairs that it wins."""
+    weight, totals = slices.sums[WEIGHT], slices.by_class[WEIGHT]
+    inside, total = _wins_inside_bin(slices), slices.spread(totals)
+    of_negatives = ratio(total[1] - slices.below[1] - weight[1] * (1 - inside), total[1], 0.0)
+    of_positives = ratio(slices.below[0] + weight[0] * inside, total[0], 0.0)
+    value = np.clip(ratio(slices.reduce(weight[1] * of_positives), totals[1]), 0, 1)
+    scatter = slices.sums[WEIGHT2] * (np.array([of_negatives, of_positives]) - slices.spread(value)) ** 2
+    size = effective_size(slices.by_class)
+    return value, (ratio(slices.reduce(scatter), totals**2) * ratio(size, size - 1)).sum(axis=0)
+
+
+def auroc(slices: Slices, value: Floats, variance: Floats) -> Estimate:
+    n, weight = slices.labelled[COUNT], slices.by_class[WEIGHT]
+    regular = (variance > 1e-24) & (value > 0) & (value < 1)
+    inner = np.where(regular, value, 0.5)
+    half = Z * root(variance) / (inner * (1 - inner))
+    # Perfect ranking, or one row in a class, has no DeLong variance; the smaller class bounds it.
+    widest = wilson(value, effective_size(slices.by_class).min(axis=0), n)
+    lower = np.where(regular, expit(logit(inner) - half), widest.lower)
+    upper = np.where(regular, expit(logit(inner) + half), widest.upper)
+    return Estimate.of(value, lower, upper, n).unless(
+        (weight[1] == 0, Reason.NO_POSITIVES), (weight[0] == 0, Reason.NO_NEGATIVES)
+    )
+
+
+def _wins_inside_bin(slices: Slices) -> Floats:
+    """The chance that a positive outscores a negative of the same bin, from their means and spreads.
+
+    It is a half for ties, exact for one row against one, and right to first order for smooth scores.
+    """
+    wins = np.full(len(slices.index), 0.5)
+    mixed = np.flatnonzero((slices.sums[WEIGHT] > 0).all(axis=0))
+    weight, score, square = (slices.sums[row][:, mixed] for row in (WEIGHT, SCORE, SQUARE))
+    mean = score / weight
+    lead, spread = mean[1] - mean[0], root((square / weight - mean**2).sum(axis=0))
+    tied = np.abs(lead) <= 1e-10 * np.abs(mean[0])  # as far as sums of many equal scores can differ
+    wins[mixed] = np.where(tied, 0.5, expit(np.sqrt(8 / 3) * lead / (spread + 1e-3 * np.abs(lead) + 1e-300)))
+    return wins
+
+
+def roc_curves(slices: Slices, fpr: Floats) -> Floats:
+    """[window, group, point]: the true positive rate at each of `fpr`, joining the bins by straight lines."""
+    before = slices.running[:, slices.bounds[:-1], None]
+    total = slices.by_class[WEIGHT].reshape(2, -1, 1)
+    missed = np.interp(before[0] + (1 - fpr) * total[0], slices.running[0], slices.running[1]) - before[1]
+    tpr = np.where(total[0] > 0, np.clip(1 - ratio(missed, total[1]), 0, 1), np.nan)
+    return tpr.reshape(*slices.shape, len(fpr))
+
+
+@dataclass(frozen=True, eq=False)
+class RocGap:
+    """Group minus reference in true positive rate at each of `AREA_RATES`, as [window, group, point]."""
+
+    value: Floats
+    error: Floats  # one standard error
+
+    @classmethod
+    def of(cls, slices: Slices, reference: int) -> "RocGap":
+        tpr = roc_curves(slices, AREA_RATES)
+        negatives, positives = effective_size(slices.by_class)[..., None]
+        shrunk = (tpr * positives + 0.25) / (positives + 0.5)
+        spread = shrunk * (1 - shrunk)
+        # The curve's slope is taken as that of a constant odds ratio, which needs no differencing.
+        variance = ratio(spread, positives) + ratio(spread**2 / (AREA_RATES * (1 - AREA_RATES)), negatives)
+        return cls(tpr - tpr[:, [reference]], root(variance + variance[:, [reference]]))
+
+
+def roc_area(slices: Slices, aurocs: Estimate, auroc_variance: Floats, reference: int) -> Estimate:
+    """Noise of sd σ makes a distance δ look like √(δ² + 2σ²/π) on average; that much is taken off."""
+    gap = RocGap.of(slices, reference)
+    raw, noise = np.abs(gap.value).mean(axis=-1) ** 2, 2 / np.pi * gap.error.mean(axis=-1) ** 2
+    along = np.fmax(auroc_variance + auroc_variance[:, [reference]], noise / 2)
+    area = debiased_norm(raw - noise, noise, 2 * noise**2 / _NOISE_FREEDOM, along, aurocs.n)
+    return needs_both(area.clipped(0, 1), aurocs, reference)
+
+
+def class_distances(slices: Slices, reference: int) -> Floats:
+    """[class, window, group]: the Kolmogorov-Smirnov distance to the reference, NaN for an empty class.
+
+    Between the group's own scores its distribution is flat, so the largest gap is just before or after one.
+    """
+    totals = slices.by_class[WEIGHT]
+    theirs = slices.in_group(slices.index, reference)
+    own_scale = slices.spread(ratio(1, totals, 0.0))
+    their_scale = ratio(1, totals, 0.0).reshape(2, -1)[:, theirs]
+    start = slices.running[:, slices.bounds[theirs]]
+
+    def apart(own_weight: Floats, step: int) -> Floats:
+        their_weight = slices.running[:, slices.find(theirs, slices.bin + step)] - start
+        return np.asarray(np.abs(own_weight * own_scale - their_weight * their_scale))
+
+    gaps = np.maximum(apart(slices.below, 0), apart(slices.below + slices.sums[WEIGHT], 1))
+    defined = (totals > 0) & (totals[:, :, [reference]] > 0)
+    return np.where(defined, np.minimum(slices.reduce(gaps, np.maximum), 1), np.nan)

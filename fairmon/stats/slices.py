@@ -1,0 +1,147 @@
+"""A tally rolled up to one attribute. A slice is one group in one window."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fairmon.arrays import Floats, Ints, ratio
+from fairmon.groups import Attribute
+from fairmon.tally import UNLABELLED, Tally
+
+# The rows of `Slices.sums` and, with two more, of `Slices.totals`.
+COUNT, WEIGHT, WEIGHT2, SCORE, SQUARE, WEIGHT2_SCORE, WEIGHT2_SQUARE = range(7)
+
+
+@dataclass(frozen=True, eq=False)
+class Slices:
+    """`totals` is [sum, label, decision, window, group], over all rows.
+
+    The rest is sparse and holds labelled rows only: an entry is one score bin of one slice, sorted by
+    both. `index` numbers the slice, window by window, and `sums` is [sum, class, entry].
+    """
+
+    windows: Ints
+    totals: Floats
+    bins: int
+    index: Ints
+    bin: Ints
+    sums: Floats
+
+    @classmethod
+    def of(cls, tally: Tally, attribute: Attribute) -> "Slices":
+        windows, groups = tally.windows, len(attribute.values)
+        size, bins = len(windows) * groups, int(tally.bin.max(initial=0)) + 1
+        index = np.searchsorted(windows, tally.window) * groups + attribute.group_of_cell[tally.cell]
+        columns = [tally.count, tally.score_sum, tally.square_sum]
+        layout = [0, 0, 0, 1, 2, 1, 2]  # without weights, several sums are the same
+        if tally.weighted:
+            typical = ratio(tally.weight_square, tally.weight, 0.0)
+            columns += [
+                tally.weight,
+                tally.weight_square,
+                typical * tally.score_sum,
+                typical * tally.square_sum,
+            ]
+            layout = [0, 3, 4, 1, 2, 5, 6]
+        place = (tally.label * 2 + tally.decision).astype(np.int64) * size + index
+        totals = np.array([np.bincount(place, column, 6 * size) for column in columns], float)[layout]
+
+        labelled = np.flatnonzero((tally.label != UNLABELLED) & (tally.weight > 0))
+        keys, entry = _number((index * bins + tally.bin)[labelled], size * bins)
+        place = tally.label[labelled].astype(np.int64) * len(keys) + entry
+        sums = np.array(
+            [np.bincount(place, column[labelled], 2 * len(keys)) for column in columns[:5]], float
+        )
+        return cls(
+            windows,
+            totals.reshape(7, 3, 2, len(windows), groups),
+            bins,
+            keys // bins,
+            keys % bins,
+            sums[layout[:5]].reshape(5, 2, len(keys)),
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.totals.shape[-2], self.totals.shape[-1]
+
+    @cached_property
+    def by_class(self) -> Floats:
+        """[sum, class, window, group]"""
+        return np.asarray(self.totals[:, :2].sum(axis=2))
+
+    @cached_property
+    def labelled(self) -> Floats:
+        """[sum, window, group]"""
+        return np.asarray(self.by_class.sum(axis=1))
+
+    @cached_property
+    def bounds(self) -> Ints:
+        """Slice i has the entries from `bounds[i]` up to `bounds[i + 1]`."""
+        return np.searchsorted(self.index, np.arange(self.shape[0] * self.shape[1] + 1))
+
+    @cached_property
+    def weight(self) -> Floats:
+        """Each entry's, over both classes."""
+        return np.asarray(self.sums[WEIGHT, 0] + self.sums[WEIGHT, 1])
+
+    @cached_property
+    def score(self) -> Floats:
+        """Each entry's mean."""
+        return np.asarray((self.sums[SCORE, 0] + self.sums[SCORE, 1]) / self.weight)
+
+    @cached_property
+    def running(self) -> Floats:
+        """[class, entry + 1]: the weight of all earlier entries, whatever their slice."""
+        return accumulate(self.sums[WEIGHT])
+
+    @cached_property
+    def below(self) -> Floats:
+        """[class, entry]: the weight in the lower bins of the entry's slice."""
+        before = self.running[:, self.bounds[:-1]]
+        return np.asarray(self.running[:, :-1] - np.repeat(before, np.diff(self.bounds), axis=1))
+
+    def spread(self, values: Floats) -> Floats:
+        """[..., window, group] → [..., entry]"""
+        return np.repeat(values.reshape(*values.shape[:-2], -1), np.diff(self.bounds), axis=-1)
+
+    def reduce(self, values: Floats, how: np.ufunc = np.add) -> Floats:
+        """[..., entry] → [..., window, group], with 0 for a slice that has no entries."""
+        filled = np.flatnonzero(np.diff(self.bounds))
+        result = np.zeros((*values.shape[:-1], len(self.bounds) - 1))
+        result[..., filled] = how.reduceat(values, self.bounds[filled], axis=-1)
+        return result.reshape(*values.shape[:-1], *self.shape)
+
+    def in_group(self, index: Ints, group: int) -> Ints:
+        """The slices of `group` in the same windows as the slices `index`."""
+        return index - index % self.shape[1] + group
+
+    def find(self, index: Ints, bin: Ints) -> Ints:
+        """The first entry at or after this bin of this slice."""
+        return np.searchsorted(self._keys, index * self.bins + bin)
+
+    @cached_property
+    def _keys(self) -> Ints:
+        return self.index * self.bins + self.bin
+
+
+def accumulate(values: Floats) -> Floats:
+    """Running sums along the last axis, starting with 0."""
+    running = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
+    np.cumsum(values, axis=-1, out=running[..., 1:])
+    return running
+
+
+def effective_size(sums: Floats) -> Floats:
+    """Kish's: the number of unweighted rows that are as informative."""
+    return ratio(sums[WEIGHT] ** 2, sums[WEIGHT2], 0.0)
+
+
+def _number(keys: Ints, space: int) -> tuple[Ints, Ints]:
+    """The distinct keys in order, and each key's place among them; without a sort where they are dense."""
+    if space > 8 * len(keys):
+        return np.unique(keys, return_inverse=True)
+    seen = np.zeros(space, bool)
+    seen[keys] = True
+    return np.flatnonzero(seen), np.cumsum(seen)[keys] - 1

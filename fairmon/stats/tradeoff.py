@@ -1,0 +1,44 @@
+"""The trade-off between calibration and balance, as an identity that holds for any data.
+
+With base rate p, class mean scores x and y, d = y − x and c = mean score − p; Δ for group minus reference,
+and a bar for their midpoint:  T = (1 − d̄)·Δp = (1 − p̄)·Δx + p̄·Δy − Δc.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fairmon.arrays import Floats, root
+from fairmon.stats.estimate import Estimate, difference, gap, needs_both
+
+
+def tension(metrics: Mapping[str, Estimate], reference: int) -> Estimate:
+    """T: the gap that the base rates force. The class means are independent of the base rate."""
+    spread = difference(metrics["mean_score_positive"], metrics["mean_score_negative"])
+    rates, theirs = gap(metrics["base_rate"], reference), spread.column(reference)
+    slack = 1 - (spread.value + theirs.value) / 2
+    from_spread = rates.value**2 * (spread.above**2 + theirs.above**2) / 4
+    value = slack * rates.value
+    lower = value - root((slack * rates.below) ** 2 + from_spread)
+    upper = value + root((slack * rates.above) ** 2 + from_spread)
+    return needs_both(Estimate.of(value, lower, upper, rates.n), metrics["auroc"], reference)
+
+
+@dataclass(frozen=True, eq=False)
+class Landing:
+    """Where the tension has landed, as [window, group]. The three parts add up to it."""
+
+    calibration: Floats  # −Δc
+    negatives: Floats  # (1 − p̄)·Δx
+    positives: Floats  # p̄·Δy
+
+    @classmethod
+    def of(cls, metrics: Mapping[str, Estimate], reference: int) -> "Landing":
+        def apart(name: str) -> Floats:
+            return metrics[name].value - metrics[name].value[:, [reference]]
+
+        rate = metrics["base_rate"].value - apart("base_rate") / 2
+        return cls(
+            -apart("calibration_bias"),
+            (1 - rate) * apart("mean_score_negative"),
+            rate * apart("mean_score_positive"),
+        )
