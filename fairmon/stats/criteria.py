@@ -17,6 +17,7 @@ DEFAULT_TOLERANCE = 0.05
 MIN_OVERLAP = 0.25
 _Z_OF_TWO = 2.241402727604947  # two gaps share the 5%
 _KS_OF_TWO = 1.48  # the 95% point of the larger of two Kolmogorov statistics
+_KS_ONE_SIDED = 1.07  # the 90% point of a one-sided one, which only a flat top would reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +69,11 @@ def _verdict(estimate: Estimate, tolerance: Floats) -> Judgement:
     return Judgement(replace(estimate, reason=reason), tolerance, verdict.astype(np.int8))
 
 
-def _size(gap: Estimate, z_of_lower: float) -> Estimate:
-    """The absolute value of a gap."""
-    toward_zero = np.where(gap.value > 0, gap.below, gap.above) * z_of_lower / Z
-    value = np.abs(gap.value)
-    return Estimate(
-        value, np.maximum(value - toward_zero, 0), np.maximum(gap.upper, -gap.lower), gap.n, gap.reason
-    )
+def _size(gap: Estimate, z_off_zero: float) -> Estimate:
+    """The absolute value of a gap. Its interval leaves zero only past `z_off_zero` standard errors."""
+    value, toward_zero = np.abs(gap.value), np.where(gap.value > 0, gap.below, gap.above)
+    lower = (value - toward_zero) * (value > toward_zero * z_off_zero / Z)
+    return Estimate(value, np.abs(lower), np.maximum(gap.upper, -gap.lower), gap.n, gap.reason)
 
 
 def _larger(first: Estimate, second: Estimate, tolerance: Floats) -> Judgement:
@@ -92,7 +91,8 @@ def _class_distances(
     distance, size = roc.class_distances(slices, reference), effective_size(slices.by_class)
     scale = root(ratio(1, size) + ratio(1, size[:, :, [reference]]))
     # Noise only adds to a supremum, so the bounds are lopsided. A distribution function's sd is at most ½.
-    lower, upper = np.maximum(distance - _KS_OF_TWO * scale, 0), np.minimum(distance + 1.645 / 2 * scale, 1)
+    lower = np.abs(distance - _KS_ONE_SIDED * scale) * (distance > _KS_OF_TWO * scale)
+    upper = np.minimum(distance + 1.645 / 2 * scale, 1)
     negative, positive = gaps["mean_score_negative"], gaps["mean_score_positive"]
     return (
         Estimate(distance[1], lower[1], upper[1], positive.n, positive.reason),

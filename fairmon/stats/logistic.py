@@ -91,11 +91,11 @@ def calibration_line(slices: Slices, weighted: bool) -> tuple[Estimate, Estimate
         lengths = np.bincount(slices.index[used], minlength=fitted.size)[fitted.ravel()]
         points = _Points(lengths, x[used], slices.weight[used], positives[used])
         line = _solve(points, free_slope)
+        # The intercept's model is wrong whenever the slope is not 1, so it always needs the sandwich.
+        squares = slices.sums[WEIGHT2][:, used] if weighted or not free_slope else None
         value, variance = np.full((2, *slices.shape), np.nan)
         value[fitted] = line[int(free_slope)]
-        variance[fitted] = _variance(
-            points, line, free_slope, slices.sums[WEIGHT2][:, used] if weighted else None
-        )
+        variance[fitted] = _variance(points, line, free_slope, squares)
         half = Z * root(variance)
         estimate = Estimate.of(value, value - half, value + half, slices.labelled[COUNT])
         return estimate.unless(*cases, (np.isnan(value), Reason.SEPARATED))

@@ -9,7 +9,7 @@ from fairmon.stats.estimate import Estimate, Reason, Z, debiased_norm, needs_bot
 from fairmon.stats.slices import COUNT, SCORE, SQUARE, WEIGHT, WEIGHT2, Slices, effective_size
 
 AREA_RATES = (np.arange(50) + 0.5) / 50  # the false positive rates at which curves are compared
-_NOISE_FREEDOM = 3.5  # the squared area of a Brownian bridge varies like a χ² with this many degrees
+_NOISE_FREEDOM = 2.5  # the squared area of a Brownian bridge varies like a χ² with this many degrees
 
 
 def auroc_and_variance(slices: Slices) -> tuple[Floats, Floats]:

@@ -1,0 +1,76 @@
+"""Curves for drawing: reliability, ROC and scores by class. They describe a tally of one window."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairmon.arrays import Floats, ratio
+from fairmon.groups import Attribute
+from fairmon.stats.calibration import Strata
+from fairmon.stats.estimate import Estimate, wilson
+from fairmon.stats.roc import roc_curves
+from fairmon.stats.slices import COUNT, WEIGHT, Slices, accumulate, effective_size
+from fairmon.tally import Tally
+
+ROC_RATES = np.linspace(0, 1, 61) ** 2  # closer together where the curve is steep
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """One group's. Arrays are NaN, or empty, where the group lacks the rows."""
+
+    class_rows: Floats  # negatives, positives
+    reliability_score: Floats  # the mean score of each of up to ten ranges of equal weight
+    reliability_rate: Estimate  # the outcome rate in each; `n` is its rows
+    roc_tpr: Floats  # at ROC_RATES
+    score_edges: Floats  # the same for all groups of the attribute
+    score_shares: Floats  # [class, interval]: the share of the class between two edges
+
+
+def curves(pooled: Tally, attribute: Attribute, intervals: int = 25) -> list[Curves]:
+    """One for each group of the attribute; none if the tally is empty."""
+    if not len(pooled):
+        return []
+    slices = Slices.of(pooled, attribute)
+    strata = Strata.of(slices, effective_size(slices.labelled), most=10)
+    rate = wilson(strata.rows.rate, strata.rows.size, strata.rows.sums[COUNT].sum(axis=0))
+    scores, tpr, edges = strata.rows.score, roc_curves(slices, ROC_RATES)[0], _edges(slices, intervals)
+    found = []
+    for group in range(len(attribute.values)):
+        own = slice(*np.searchsorted(strata.index, [group, group + 1]))
+        found.append(
+            Curves(
+                class_rows=slices.by_class[COUNT, :, 0, group],
+                reliability_score=scores[own],
+                reliability_rate=Estimate(*(array[own] for array in rate.arrays)),
+                roc_tpr=tpr[group],
+                score_edges=edges,
+                score_shares=np.diff(
+                    shares_below(slices, group, np.concatenate([[-np.inf], edges[1:-1], [np.inf]]))
+                ),
+            )
+        )
+    return found
+
+
+def shares_below(slices: Slices, group: int, scores: Floats) -> Floats:
+    """[class, score]: the share of each class of a group, in the first window, that scores less."""
+    own = slice(slices.bounds[group], slices.bounds[group + 1])
+    running = accumulate(slices.sums[WEIGHT][:, own])
+    # A bin's mean is a sum over a count, so tied scores may come out a hair under their value.
+    means = slices.score[own] + 1e-9 * np.abs(slices.score[own])
+    return ratio(running[:, np.searchsorted(means, scores)], running[:, -1:])
+
+
+def _edges(slices: Slices, intervals: int) -> Floats:
+    """Equal steps over the bulk of the scores, or one interval for each score where they are few."""
+    if not len(slices.bin):
+        return np.array([0.0, 1.0])
+    weight = np.bincount(slices.bin, slices.weight)
+    scores = ratio(np.bincount(slices.bin, slices.weight * slices.score), weight)[weight > 0]
+    if len(scores) <= intervals:
+        half = np.diff(scores).min(initial=np.inf) / 2 if len(scores) > 1 else 0.5
+        return np.concatenate([[scores[0] - half], (scores[1:] + scores[:-1]) / 2, [scores[-1] + half]])
+    running = np.cumsum(weight[weight > 0]) / weight.sum()
+    low, high = np.interp([0.002, 0.998], running, scores)
+    return np.linspace(low, high if high > low else scores[-1], intervals + 1)
