@@ -1,0 +1,1 @@
+"""A simulated test bed for the drift alerts. Run `python -m benchmarks.testbed --help`."""

@@ -1,0 +1,118 @@
+"""The life of an alert: opened, cause found, still open, resolved. Every function here is pure."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from fairmon.alerts.ledger import Ledger
+from fairmon.alerts.state import Alert, Event, Reason, State, Told
+from fairmon.checks.findings import POPULATION, Finding, Kind
+from fairmon.checks.review import review
+from fairmon.config import Config
+from fairmon.errors import FairmonError, did_you_mean
+from fairmon.history import History
+
+REMIND_AFTER = timedelta(weeks=4)
+
+# The faults that a pass reports itself, with their titles.
+FAULTS = {
+    "missing_column": "A column is missing",
+    "too_many_rejects": "Too many rows are rejected",
+    "empty_source": "The source is empty",
+    "too_many_groups": "Too many groups",
+    "source_unreachable": "The source cannot be reached",
+    "unusable_input": "The input cannot be used",
+    "pass_failed": "The monitor's pass failed",
+}
+_LONGEST_FAULT = 1_500
+_EXPLAINED = "It does not hold under the new baseline or settings."
+
+
+def assess(
+    history: History, config: Config, state: State, *, input_ok: bool = True
+) -> tuple[State, list[Event]]:
+    """Takes in the windows that are new. How they are split into passes makes no difference to the alerts."""
+    if state.as_of is not None and history.as_of < state.as_of:
+        return state, []
+    result = review(history, config, state.checks, state.limits)
+    ledger, replay = Ledger(state.alerts, config), Ledger((), config)
+    for finding in result.findings:
+        (replay if finding.kind in result.replayed else ledger).record(finding)
+    notes = _adopt(ledger, replay, result.replayed, history.ended)
+    if input_ok:
+        for check in FAULTS:
+            ledger.resolve(check, POPULATION, history.ended)
+    assessed = replace(state, as_of=history.as_of, checks=result.memory, limits=result.limits)
+    return _announce(assessed, ledger.alerts, history.as_of, notes)
+
+
+def raise_fault(
+    state: State, config: Config, check: str, message: str, now: datetime
+) -> tuple[State, list[Event]]:
+    """A data alert for a pass that could not do its work. The next good pass resolves it."""
+    window, ledger = config.spec.calendar.last_ended(now), Ledger(state.alerts, config)
+    check = check if check in FAULTS else "unusable_input"
+    ledger.record(
+        Finding("data", check, POPULATION, window, True, window, FAULTS[check], message[:_LONGEST_FAULT])
+    )
+    return _announce(state, ledger.alerts, now, {})
+
+
+def silence(state: State, key_or_id: str, until: datetime | None) -> State:
+    """Mutes an alert's key, and so its later episodes too. None lifts the silence."""
+    wanted = key_or_id.strip()
+    keys = {alert.key for alert in state.alerts if wanted in (alert.key, alert.id)}
+    if not keys:
+        known = list(dict.fromkeys(alert.key for alert in sorted(state.alerts, key=lambda a: not a.is_open)))
+        hint = (
+            f"{did_you_mean(wanted, known)} The keys are {', '.join(known[:20])}."
+            if known
+            else " There are none yet."
+        )
+        raise FairmonError(f"No alert has the key or id {wanted!r}.{hint}")
+    if until is not None and until.tzinfo is None:
+        until = until.replace(tzinfo=UTC)
+    alerts = (replace(alert, silenced_until=until) if alert.key in keys else alert for alert in state.alerts)
+    return replace(state, alerts=tuple(alerts))
+
+
+def _adopt(ledger: Ledger, replay: Ledger, kinds: frozenset[Kind], window: int) -> dict[str, str]:
+    """After a replay, what is still open keeps its id, what is not is closed, and its past is not retold."""
+    notes = {}
+    for place, alert in list(ledger.open.items()):
+        if alert.kind in kinds and alert.check not in FAULTS and place not in replay.open:
+            ledger.resolve(*place, window)
+            notes[alert.id] = _EXPLAINED
+    for alert in replay.open.values():
+        ledger.put(alert, keep_since=alert.kind != "drift")
+    return notes
+
+
+def _announce(
+    state: State, alerts: tuple[Alert, ...], now: datetime, notes: Mapping[str, str]
+) -> tuple[State, list[Event]]:
+    """At most one event for each alert, in its latest state."""
+    before = {alert.id: alert for alert in state.alerts}
+    told, events = {}, []
+    for alert in alerts:
+        heard = state.told.get(alert.id)
+        if reason := _reason(alert, before.get(alert.id), heard, now):
+            events.append(Event(reason, alert, notes.get(alert.id, "")))
+            heard = Told(now, alert.key, tuple(sorted({*alert.causes, *(heard.causes if heard else ())})))
+        if heard and alert.is_open:
+            told[alert.id] = heard
+    return replace(state, alerts=alerts, told=told), events
+
+
+def _reason(alert: Alert, before: Alert | None, heard: Told | None, now: datetime) -> Reason | None:
+    if alert.is_silenced(now) or (before and not before.is_open):
+        return None
+    if not alert.is_open:
+        return "resolved" if heard else "came_and_went"
+    if heard is None:
+        return "opened"
+    if set(alert.causes) - set(heard.causes):
+        return "cause_found"
+    if alert.key != heard.key:
+        return "moved"
+    return "reminder" if now - heard.at >= REMIND_AFTER else None

@@ -1,0 +1,170 @@
+"""Standing limits: a metric or a gap that is shown to be beyond what the policy allows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from fairmon.arrays import Bools
+from fairmon.catalog import GAPS, METRICS, Metric
+from fairmon.checks.findings import Finding, Hold, LimitMemory, Source, Subject
+from fairmon.checks.phrases import count_of, decimals, name_of
+from fairmon.checks.scene import Scene
+from fairmon.config import Limit
+from fairmon.stats.estimate import Z
+from fairmon.stats.measure import Panel, measure_runs
+from fairmon.tally import WINDOW, Tally, add
+
+_Key = tuple[str, Subject]
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """On the `span` windows that end with `window`. Without a `detail`, the limit is shown to be kept."""
+
+    window: int
+    span: int
+    key: _Key
+    detail: str = ""
+
+
+def review_limits(
+    scene: Scene, memory: LimitMemory, holds: Sequence[Hold]
+) -> tuple[LimitMemory, list[Finding]]:
+    history, limits = scene.history, scene.config.alerts.limits
+    breached, cleared = dict.fromkeys(memory.breached), {(name, who): at for name, who, at in memory.cleared}
+    cursors: dict[Source, int | None] = {"scores": memory.scores, "labels": memory.labels}
+    findings = []
+    for source, cursor in cursors.items():
+        names = [name for name in limits if _metric(name).label == (source == "labels")]
+        windows = scene.after(cursor, history.final if source == "labels" else history.ended)
+        if not names or not windows:
+            continue
+        cursors[source] = windows[-1]
+        settled = set()
+        for verdict in sorted(_verdicts(scene, names, windows), key=lambda each: (each.window, each.span)):
+            key, window, first = verdict.key, verdict.window, verdict.window - verdict.span + 1
+            # The fewest windows that settle it decide, and an old breach is not counted twice.
+            if (key, window) in settled or (verdict.detail and first <= cleared.get(key, first - 1)):
+                continue
+            if not verdict.detail and key not in breached:
+                continue
+            if key[0] != "label_coverage" and _is_held(scene, holds, source, key[1], first, window):
+                continue
+            settled.add((key, window))
+            if verdict.detail:
+                breached[key] = None
+                title = f"Limit on {key[0]} breached for {name_of(key[1])}"
+                since = scene.between(first, window)[0]
+                findings.append(Finding("limit", *key, window, True, since, title, verdict.detail))
+            else:
+                del breached[key]
+                cleared[key] = window
+                findings.append(Finding("limit", *key, window, False))
+    oldest = history.final - 3 * scene.longest
+    recent = tuple((*key, window) for key, window in sorted(cleared.items()) if window >= oldest)
+    memory = replace(memory, scores=cursors["scores"], labels=cursors["labels"])
+    return replace(memory, breached=tuple(sorted(breached)), cleared=recent), findings
+
+
+def _metric(name: str) -> Metric:
+    return GAPS[name.removeprefix("gap/")] if name.startswith("gap/") else METRICS[name]
+
+
+def _is_held(
+    scene: Scene, holds: Sequence[Hold], source: Source, subject: Subject, first: int, last: int
+) -> bool:
+    return any(
+        source in hold.sources
+        and hold.check != "drift"
+        and hold.opened <= last
+        and (hold.last is None or hold.last >= first)
+        and (scene.cells_of(hold.subject) & scene.cells_of(subject)).any()
+        for hold in holds
+    )
+
+
+def _verdicts(scene: Scene, names: list[str], windows: list[int]) -> Iterator[_Verdict]:
+    """Each window is judged alone, and in blocks of 2, 4, 8… when one is complete, for the small groups."""
+    spans = [2**power for power in range(scene.longest.bit_length())]
+    # A figure that sits exactly on its limit then opens an alert about as seldom as drift does.
+    tests = 2 * scene.calendar.per_year * scene.watched
+    stretch = max(1.0, -ndtri(min(scene.config.alerts.false_alarms_per_year / tests, 0.5)) / Z)
+    # Blocks are counted in windows with rows, so that each ends at a window that is assessed.
+    position = {window: index for index, window in enumerate(scene.windows)}
+    for span in spans:
+        ends = [window for window in windows if (position[window] + 1) % span == 0]
+        starts = {end: scene.windows[position[end] + 1 - span] for end in ends}
+        wanted = [name for name in names if span == 1 or not _metric(name).is_count]
+        ends = [end for end in ends if wanted and end - starts[end] < 2 * scene.longest]
+        for blocks in _blocks(scene, ends, starts):
+            for panels in measure_runs(blocks, scene.history.attributes, scene.spec):
+                for panel in panels:
+                    for name in wanted:
+                        yield from _judge(scene, panel, name, starts, stretch)
+
+
+def _blocks(scene: Scene, ends: list[int], starts: dict[int, int]) -> Iterator[Tally]:
+    """Tallies in which each block is one window, numbered by its last."""
+    if not ends:
+        return
+    last, first = np.array(ends), np.array([starts[end] for end in ends])
+    pending: list[Tally] = []
+    for run, tally in scene.batches(starts[ends[0]], ends[-1]):
+        block = np.searchsorted(last, tally.window)
+        tally = tally.with_key(WINDOW, last[block]).select(tally.window >= first[block])
+        tally = tally if np.array_equal(first, last) else add([*pending, tally]).merged()
+        pending = [tally.between(run[-1] + 1, ends[-1])]
+        if len(complete := tally.between(ends[0], run[-1])):
+            yield complete
+
+
+def _judge(
+    scene: Scene, panel: Panel, name: str, starts: dict[int, int], stretch: float
+) -> Iterator[_Verdict]:
+    attribute, limit = panel.attribute, scene.config.alerts.limits[name]
+    plain, is_gap = name.removeprefix("gap/"), name.startswith("gap/")
+    if is_gap and attribute.reference is None:
+        return
+    estimate = panel.gaps[plain] if is_gap else panel.metrics[plain]
+    value = low = high = estimate.value
+    if not _metric(name).is_count:
+        low, high = (value + stretch * (bound - value) for bound in (estimate.lower, estimate.upper))
+    least, most = -np.inf if limit.min is None else limit.min, np.inf if limit.max is None else limit.max
+    usable = _rows_suffice(scene, panel, plain, is_gap)
+    breach = usable & ((high < least) | (low > most))
+    groups = attribute.groups
+    for row, group in np.argwhere(breach | (usable & (low >= least) & (high <= most))).tolist():
+        window, subject, detail = int(panel.windows[row]), (attribute.name, groups[group]), ""
+        span = window - starts[window] + 1
+        if breach[row, group]:
+            figure, lower, upper = (each[row, group] for each in (value, estimate.lower, estimate.upper))
+            digits = decimals(figure)
+            shown = f"{figure:.{digits}f} (95% interval {lower:.{digits}f} to {upper:.{digits}f})"
+            against = f" against {attribute.reference_name}" if is_gap else ""
+            detail = (
+                f"For {name_of(subject)}, the "
+                f"{'gap in ' * (is_gap and plain in METRICS)}{_metric(name).title}{against} is "
+                f"{f'{figure:,.0f}' if _metric(name).is_count else shown} over "
+                f"{count_of(span, scene.calendar.unit)} from {scene.calendar.label(starts[window])}. The "
+                f"limit is {_bounds(limit)}. This is a standing policy, so it need not be a new change: "
+                "review the model and its threshold for this group with whoever set the limit."
+            )
+        yield _Verdict(window, span, (name, subject), detail)
+
+
+def _rows_suffice(scene: Scene, panel: Panel, name: str, is_gap: bool) -> Bools:
+    own = {"impact_ratio": "selection_rate", "roc_area": "auroc", "tension": "base_rate"}.get(name, name)
+    rows = panel.metrics["count"].value if _metric(own).is_count else panel.metrics[own].n
+    enough = np.asarray(rows >= scene.fewest)
+    if is_gap:
+        enough = enough & enough[:, [panel.attribute.reference or 0]]
+        enough[:, panel.attribute.reference] = False
+    return enough
+
+
+def _bounds(limit: Limit) -> str:
+    if limit.min is None or limit.max is None:
+        return f"at most {limit.max:g}" if limit.min is None else f"at least {limit.min:g}"
+    return f"±{limit.max:g}" if limit.min == -limit.max else f"{limit.min:g} to {limit.max:g}"

@@ -1,0 +1,118 @@
+"""One look at one stream, when a window's evidence arrives: each group's change, and how sure it is."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairmon.arrays import Bools, Floats, Ints
+from fairmon.checks.findings import Hold, Move, Subject
+from fairmon.checks.stream import Area, Stream
+from fairmon.stats.change import Shift, remainder
+
+_UNKNOWN = 1e18  # the variance of a change in no rows
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Arrays are [group, span, signal]."""
+
+    area: Area
+    spans: Sequence[int]
+    shift: Shift
+    own: Floats  # the change, less the wobble that the other rows show to be common
+    error: Floats
+    z: Floats  # 0 where the rows are too few
+    fit: Floats  # how much of what moved this group accounts for, as a χ²
+    enough: Bools
+    material: Bools
+
+    def move(self, span: int, signal: int) -> Move:
+        """Of the area as a whole."""
+        at = (0, span, signal)
+        return Move(
+            before=float(self.shift.before[at]),
+            change=float(self.shift.change[at]),
+            error=float(self.shift.variance[at] ** 0.5),
+            z=float(self.z[at]),
+            least=float(self.area.least[0, 0, signal]),
+        )
+
+
+class Look:
+    def __init__(self, stream: Stream, window: int, holds: Iterable[Hold]) -> None:
+        stream.advance(window)
+        self.stream, self.scene, self.window = stream, stream.scene, window
+        self.reach = min(self.scene.longest, window - self.scene.first + 1)
+        self.spans = [*(span for span in self.scene.spans if span < self.reach), self.reach]
+        self._wobble = stream.wobble_at(window)
+        self._others: dict[tuple[bytes, tuple[int, ...]], Shift] = {}
+        # For each cell, how many of the newest windows are evidence.
+        self.depth: Ints = np.full(self.scene.cell_count, self.reach)
+        for hold in holds:
+            if stream.source in hold.sources and hold.first <= window:
+                free = 0 if hold.last is None else max(0, window - hold.last)
+                self.depth[self.scene.cells_of(hold.subject) & (self.depth > free)] = free
+
+    def pooled(self, cells: Ints | slice, spans: Sequence[int]) -> tuple[Floats, Floats]:
+        sums, blur = self.stream.pooled(self.window, spans, cells)
+        depths = self.depth[cells]
+        blur = np.tile(blur, (len(depths), 1))
+        for depth in set(depths[depths < max(spans)].tolist()):
+            cut, cut_blur = self.stream.pooled(self.window, [depth], cells)
+            beyond = (depths == depth)[:, None] & (np.array(spans) > depth)
+            sums, blur = np.where(beyond[:, None, :, None], cut, sums), np.where(beyond, cut_blur, blur)
+        return sums, blur
+
+    def groups(self, cells: Bools, spans: Sequence[int], drifting: bool = False) -> Reading:
+        """Every group within `cells`. Where all are `drifting`, only a group's difference counts."""
+        area = self.stream.area(cells)
+        shift = self._shift(area, spans)
+        attributes = self.scene.attribute_of[area.groups]
+        return self._judge(area, spans, shift, remainder(shift, shift.variance), attributes, drifting)
+
+    def whole(self, subject: Subject, cells: Bools, steady: Bools, spans: Sequence[int]) -> Reading:
+        """`cells` as one group. The `steady` cells show how much of its change is common wobble."""
+        area = self.stream.area(cells, whole_only=True)
+        others = np.zeros(1), np.full(1, _UNKNOWN)
+        if steady.any() and self._wobble[0].any():
+            key = steady.tobytes(), tuple(spans)
+            if key not in self._others:
+                self._others[key] = self._shift(self.stream.area(steady, whole_only=True), spans)
+            rest = self._others[key]
+            others = rest.change, np.where(rest.rows > 0, rest.variance, _UNKNOWN)
+        attribute = self.scene.attribute_of[[self.scene.number[subject]]]
+        return self._judge(area, spans, self._shift(area, spans), others, attribute, drifting=False)
+
+    def _shift(self, area: Area, spans: Sequence[int]) -> Shift:
+        return area.comparison.shift(*self.pooled(area.cells, spans))
+
+    def _judge(
+        self,
+        area: Area,
+        spans: Sequence[int],
+        shift: Shift,
+        others: tuple[Floats, Floats],
+        attributes: Ints,
+        drifting: bool,
+    ) -> Reading:
+        others_change, others_variance = others
+        scale = shift.row_variance * shift.blur
+        common = self._wobble[0] * scale
+        private = (self._wobble[attributes] * (attributes > 0)[:, None])[:, None] * scale
+        # The best linear use of the other rows: none without common wobble, a plain gap where it dominates.
+        lean = np.ones_like(common) if drifting else common / (common + others_variance + private)
+        own = shift.change - lean * others_change
+        shared = shift.variance + lean**2 * others_variance + (1 - lean) ** 2 * common
+        error = np.sqrt(shared + (1 + lean**2) * private)
+        enough = shift.rows >= self.scene.fewest
+        # A group that stood still while the others moved is not the one that changed.
+        size = np.minimum(np.abs(own), shift.change * np.sign(own))
+        material = enough & (size >= area.least)
+        if drifting:
+            # One change seldom moves all groups by the same amount.
+            material &= np.abs(own) >= np.abs(others_change) * 0.75
+        if self.stream.source == "coverage":
+            material &= own < 0
+        fit = own**2 / shared * (enough & (size > 0))
+        return Reading(area, spans, shift, own, error, own / error * enough, fit, enough, material)

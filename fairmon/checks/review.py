@@ -1,0 +1,159 @@
+"""Runs the checks over the windows that are new, in the order in which their evidence arrived."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from fairmon.checks import data
+from fairmon.checks.diagnosis import Diagnosis
+from fairmon.checks.findings import Finding, Hold, Incident, Kind, LimitMemory, Memory, Source
+from fairmon.checks.limits import review_limits
+from fairmon.checks.look import Look
+from fairmon.checks.scene import Scene
+from fairmon.checks.stream import Stream
+from fairmon.checks.watch import Watch, is_over
+from fairmon.config import Config
+from fairmon.history import History
+
+_BOTH: tuple[Source, ...] = ("scores", "labels")
+
+
+@dataclass(frozen=True)
+class Review:
+    memory: Memory
+    limits: LimitMemory
+    findings: list[Finding]
+    replayed: frozenset[Kind]  # started over, because what they are judged against has changed
+
+
+def review(history: History, config: Config, memory: Memory, limits: LimitMemory) -> Review:
+    scene, spec = Scene(history, config), history.spec
+    shared = (history.series, spec.calendar.unit, spec.calendar.timezone, spec.attributes, str(spec.horizon))
+    period = history.baseline_windows
+    basis = _digest(shared, (period.start, period.stop) if period else round(history.baseline.count.sum()))
+    policy = sorted((name, limit.min, limit.max) for name, limit in config.alerts.limits.items())
+    limit_basis = _digest(shared, policy, policy and [each.reference_name for each in history.attributes])
+    replayed: set[Kind] = set()
+    if memory.basis != basis:
+        replayed |= {"drift", "data"} if memory.basis else set()
+        memory = Memory(basis)
+    if limits.basis != limit_basis:
+        replayed |= {"limit"} if limits.basis else set()
+        limits = LimitMemory(limit_basis)
+
+    run = _Run(scene, memory)
+    findings = list(run.findings())
+    limits, breaches = review_limits(scene, limits, run.holds)
+    return Review(run.memory(), limits, [*findings, *breaches], frozenset(replayed))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+class _Run:
+    def __init__(self, scene: Scene, memory: Memory) -> None:
+        self._scene, self._memory = scene, memory
+        self.holds, self._faults = list(memory.holds), set(memory.faults)
+        self._streams = {source: Stream(scene, source) for source in (*_BOTH, "coverage")}
+        self._watches = {
+            "drift": Watch(scene, memory.incidents.get("drift", ()), Diagnosis(scene)),
+            "label_coverage": Watch(scene, memory.incidents.get("label_coverage", ())),
+        }
+
+    def findings(self) -> Iterator[Finding]:
+        scene, history, memory = self._scene, self._scene.history, self._memory
+        seen, silences = data.silences(scene, memory.seen)
+        yield from silences
+        scored, labelled = (
+            scene.after(memory.scores, history.ended),
+            scene.after(memory.labels, history.final),
+        )
+        horizon, end = scene.spec.horizon or timedelta(), scene.calendar.end
+        steps = [(end(window), False, window) for window in scored]
+        steps += [(end(window) + horizon, True, window) for window in labelled]
+        faults = data.window_faults(scene, scored)
+        for _, has_labels, window in sorted(steps):
+            yield from self._on_labels(window) if has_labels else self._on_scores(window, next(faults))
+        self._memory = replace(
+            memory,
+            seen=seen,
+            scores=scored[-1] if scored else memory.scores,
+            labels=labelled[-1] if labelled else memory.labels,
+        )
+
+    def memory(self) -> Memory:
+        cursor = self._scene.first if self._memory.labels is None else self._memory.labels
+        oldest = cursor - 2 * self._scene.longest
+        return replace(
+            self._memory,
+            incidents={check: tuple(watch.incidents) for check, watch in self._watches.items()},
+            holds=tuple(hold for hold in self.holds if hold.last is None or hold.last >= oldest),
+            faults=tuple(sorted(self._faults)),
+        )
+
+    def _on_scores(self, window: int, faults: list[Finding]) -> Iterator[Finding]:
+        for finding in faults:
+            was_open = (finding.check, finding.subject) in self._faults
+            if finding.check == "constant_scores" and finding.breach != was_open:
+                hold = Hold(finding.check, finding.subject, _BOTH, window, window)
+                self._set_hold(hold if finding.breach else replace(hold, last=window - 1))
+            yield from self._noted(finding)
+        yield from self._watch("drift", self._look("scores", window))
+
+    def _on_labels(self, window: int) -> Iterator[Finding]:
+        uneven = {subject for check, subject in self._faults if check == "uneven_labels"}
+        if self._scene.history.rows[window].unlabelled or uneven or self._watches["label_coverage"].incidents:
+            yield from self._watch("label_coverage", self._look("coverage", window))
+            # A fall has its own alert, so its rows are left out here.
+            falls = [
+                replace(hold, sources=("coverage",)) for hold in self.holds if hold.check == "label_coverage"
+            ]
+            for finding in data.uneven_labels(Look(self._streams["coverage"], window, falls), uneven):
+                yield from self._noted(finding)
+        yield from self._watch("drift", self._look("labels", window))
+
+    def _look(self, source: Source, window: int) -> Look:
+        return Look(self._streams[source], window, self.holds)
+
+    def _noted(self, finding: Finding) -> Iterator[Finding]:
+        key = finding.check, finding.subject
+        if finding.breach or key in self._faults:
+            yield finding
+        self._faults = self._faults | {key} if finding.breach else self._faults - {key}
+
+    def _watch(self, check: str, look: Look) -> Iterator[Finding]:
+        kind: Kind = "drift" if check == "drift" else "data"
+        for before, incident in list(self._watches[check].step(look)):
+            if incident == before:
+                continue
+            over = is_over(incident)
+            last = max(peak.over or 0 for peak in incident.peaks.values()) if over else None
+            self._hold_for(check, before, incident, last)
+            formerly = before.subject if before and before.subject != incident.subject else None
+            window = look.window if last is None else last
+            yield Finding(
+                kind, check, incident.subject, window, not over, incident.since, "", "", incident, formerly
+            )
+
+    def _hold_for(self, check: str, before: Incident | None, incident: Incident, last: int | None) -> None:
+        hold = Hold(check, incident.subject, _BOTH, incident.since, incident.opened, last)
+        if check == "label_coverage":
+            if before:
+                self._drop_hold(replace(hold, subject=before.subject))
+            self.holds.append(replace(hold, sources=("labels",) if last is None else ("labels", "coverage")))
+        elif last is not None:
+            self.holds.append(hold)
+
+    def _set_hold(self, hold: Hold) -> None:
+        """Begins a hold or, given its last window, ends the one that lasts."""
+        lasting = self._drop_hold(hold)
+        self.holds.append(replace(lasting, last=hold.last) if lasting else hold)
+
+    def _drop_hold(self, like: Hold) -> Hold | None:
+        for hold in self.holds:
+            if (hold.check, hold.subject, hold.last) == (like.check, like.subject, None):
+                self.holds.remove(hold)
+                return hold
+        return None

@@ -1,0 +1,162 @@
+"""One stream of evidence: its signals' running totals, its wobble, and the limits that the budget allows."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy.special import ndtri
+
+from fairmon.arrays import Bools, Floats, Ints, ratio
+from fairmon.checks.findings import Source
+from fairmon.checks.scene import FEWEST_ROWS, Scene
+from fairmon.checks.signals import Entries, least_changes, signals_of, sum_signals
+from fairmon.stats.change import PARTS, TOTAL, WEIGHT, Comparison, remainder, wobble
+from fairmon.tally import Tally
+
+_WOBBLE_WINDOWS = 52  # at most this many from the baseline, and as many recent ones
+
+
+class Area:
+    """Some of the cells, ready to be compared with their baseline group by group. Row 0 is all of them."""
+
+    def __init__(self, stream: "Stream", cells: Bools, whole_only: bool) -> None:
+        scene = stream.scene
+        self.mask = cells
+        self.cells = slice(None) if cells.all() else np.flatnonzero(cells)
+        membership = scene.membership[: 1 if whole_only else None, self.cells]
+        self.comparison = Comparison(membership, stream.baseline[self.cells], stream.baseline_blur)
+        self.groups = self.comparison.groups
+        baseline = self.comparison.baseline
+        self.levels = ratio(baseline[:, TOTAL], baseline[:, WEIGHT], 0.0)
+        self.least = least_changes(stream.signals, self.levels, scene.config.alerts.min_change, scene.spec)
+
+
+class Stream:
+    def __init__(self, scene: Scene, source: Source) -> None:
+        self.scene, self.source = scene, source
+        self.signals = signals_of(source, scene.spec)
+        self.names = [signal.name for signal in self.signals]
+        self._stride = max(1, scene.longest // 8)  # windows between estimates of the wobble
+        self._areas = lru_cache(256)(self._area)
+        self._wobble = lru_cache(1)(self._wobble_before)
+        self._windows: list[int] = []
+        # Totals up to each of `_windows`, after a first entry for what came before them.
+        self._totals = [np.zeros((scene.cell_count, PARTS, len(self.signals)))]
+        self._volumes = [np.zeros(2)]  # Σ rows and Σ rows²
+        self._loaded: int | None = None
+
+    @cached_property
+    def limits(self) -> Floats:
+        """For each signal, the z at which a year's tests together stay within the budget (Bonferroni)."""
+        scene = self.scene
+        tests = 2 * scene.calendar.per_year * scene.watched * len(scene.spans)
+        shares = np.array([signal.budget for signal in self.signals])
+        return np.asarray(
+            -ndtri(np.minimum(scene.config.alerts.false_alarms_per_year * shares / tests, 0.01))
+        )
+
+    @cached_property
+    def baseline(self) -> Floats:
+        """[cell, part, 1, signal]"""
+        total = np.zeros_like(self._totals[0])
+        for chunk in self.scene.history.baseline.chunks():
+            entries = Entries(chunk, self.scene.ruler)
+            total += sum_signals(self.signals, entries, chunk.cell, self.scene.cell_count)
+        return total[:, :, None]
+
+    @cached_property
+    def baseline_blur(self) -> float:
+        baseline = self.scene.history.baseline
+        rows = np.bincount(np.searchsorted(baseline.windows, baseline.window), baseline.count)
+        return float(ratio(rows @ rows, rows.sum() ** 2, 1.0))
+
+    def area(self, cells: Bools, whole_only: bool = False) -> Area:
+        return self._areas(cells.tobytes(), whole_only)
+
+    def _area(self, cells: bytes, whole_only: bool) -> Area:
+        return Area(self, np.frombuffer(cells, bool), whole_only)
+
+    def advance(self, window: int) -> None:
+        """Loads what a look at `window` needs, and forgets what no later look will."""
+        scene = self.scene
+        oldest = window - scene.longest - self._stride
+        stale = bisect_right(self._windows, oldest - 1)
+        del self._windows[:stale], self._totals[:stale], self._volumes[:stale]
+        if self._loaded is not None and self._loaded >= window:
+            return
+        start = oldest if self._loaded is None else max(oldest, self._loaded + 1)
+        last = scene.history.ended if self.source == "scores" else scene.history.final
+        for windows, tally in scene.batches(start, last):
+            for each, sums in zip(windows, self._by_window(tally, windows), strict=True):
+                rows = scene.history.rows[each].read
+                self._windows.append(each)
+                self._totals.append(self._totals[-1] + sums)
+                self._volumes.append(self._volumes[-1] + (rows, rows**2))
+            self._loaded = windows[-1]
+            if self._loaded >= window:
+                break
+
+    def pooled(self, window: int, spans: Sequence[int], cells: Ints | slice) -> tuple[Floats, Floats]:
+        """The sums of the last windows, [cell, part, span, signal], and each span's blur."""
+        stop = bisect_right(self._windows, window)
+        starts = [bisect_right(self._windows, window - span) for span in spans]
+        earlier = np.stack([self._totals[start][cells] for start in starts], axis=2)
+        rows, squares = (self._volumes[stop] - np.array([self._volumes[start] for start in starts])).T
+        return self._totals[stop][cells][:, :, None] - earlier, ratio(squares, rows**2, 1.0)
+
+    def wobble_at(self, window: int) -> Floats:
+        """[attribute, signal], from earlier windows. The first attribute's is common to all groups."""
+        age = window - self.scene.first
+        return self._wobble(window if age < 8 and len(self._calm) < 8 else window - age % self._stride)
+
+    @cached_property
+    def baseline_wobble(self) -> Floats:
+        return self._estimate_wobble(self._calm)
+
+    @cached_property
+    def _calm(self) -> list[Floats]:
+        baseline = self.scene.history.baseline
+        windows = baseline.windows[-min(_WOBBLE_WINDOWS, 2 * self.scene.longest) :].tolist()
+        if not self.scene.history.baseline_windows or not windows:
+            return []
+        return list(self._by_window(baseline.between(windows[0], windows[-1]), windows))
+
+    def _wobble_before(self, window: int) -> Floats:
+        start = bisect_right(self._windows, window - 1 - min(_WOBBLE_WINDOWS, self.scene.longest))
+        stop = bisect_right(self._windows, window - 1)
+        recent = [self._totals[index + 1] - self._totals[index] for index in range(start, stop)]
+        return self._estimate_wobble([*self._calm, *recent])
+
+    def _estimate_wobble(self, windows: list[Floats]) -> Floats:
+        scene, signals = self.scene, len(self.signals)
+        result = np.zeros((len(scene.offsets), signals))
+        if len(windows) < 3:
+            return result
+        area = self.area(scene.familiar)
+        sums = np.stack(windows, axis=2)[area.cells]
+        shift = area.comparison.shift(sums, np.ones((1, len(windows))))
+        # A group's own wobble shows against the other rows; what they share shows in the whole.
+        others, others_variance = remainder(shift, shift.span_variance)
+        others_variance[0] = 0.0
+        steps = np.diff(shift.change - others, axis=1)
+        sampling, scale = shift.span_variance + others_variance, 2 * shift.row_variance
+        scale[0] /= 2
+        usable = (shift.rows >= FEWEST_ROWS) & (others_variance < 1)
+        pairs = (
+            steps,
+            sampling[:, 1:] + sampling[:, :-1],
+            scale[:, 1:] + scale[:, :-1],
+        )
+        for attribute in range(len(result)):
+            groups = scene.attribute_of[area.groups] == attribute
+            steps, sampling, scale = (values[groups].reshape(-1, signals) for values in pairs)
+            both = (usable[groups, 1:] & usable[groups, :-1]).reshape(-1, signals)
+            result[attribute] = wobble(steps, sampling, scale, both)
+        return result
+
+    def _by_window(self, tally: Tally, windows: list[int]) -> Floats:
+        cells = self.scene.cell_count
+        slot = np.searchsorted(np.array(windows, np.int32), tally.window) * cells + tally.cell
+        sums = sum_signals(self.signals, Entries(tally, self.scene.ruler), slot, len(windows) * cells)
+        return sums.reshape(len(windows), cells, PARTS, len(self.signals))
