@@ -1,0 +1,41 @@
+"""Metrics and gaps under the keys that the dashboards use, and which of them are charted."""
+
+from collections.abc import Mapping
+
+from fairmon.catalog import GAPS, METRICS, Metric
+from fairmon.spec import Spec
+from fairmon.stats.estimate import Estimate
+from fairmon.stats.measure import Panel
+
+FIGURES: Mapping[str, Metric] = METRICS | {f"gap/{name}": metric for name, metric in GAPS.items()}
+
+_SECTIONS = {
+    "Base rates and ranking": ("base_rate", "auroc", "gap/tension"),
+    "Error rates": ("fpr", "fnr", "selection_rate"),
+    "Calibration": ("calibration_bias", "calibration_slope", "calibration_error"),
+    "Scores and volume": ("mean_score", "count", "label_coverage"),
+}
+
+
+def estimates(panel: Panel) -> dict[str, Estimate]:
+    return {**panel.metrics, **{f"gap/{name}": estimate for name, estimate in panel.gaps.items()}}
+
+
+def title(key: str) -> str:
+    words = FIGURES[key].title
+    if key.startswith("gap/") and key.removeprefix("gap/") in METRICS:
+        words += " gap"
+    return words[0].upper() + words[1:]
+
+
+def applies(metric: Metric, spec: Spec) -> bool:
+    return (spec.is_probability or not metric.probability) and (spec.has_decision or not metric.decision)
+
+
+def sections(spec: Spec, compared: bool) -> dict[str, list[str]]:
+    """The charts of one attribute, by heading. Everyone together is not `compared`, and has no gaps."""
+    charts = {
+        heading: [key for key in keys if applies(FIGURES[key], spec) and (compared or key in METRICS)]
+        for heading, keys in _SECTIONS.items()
+    }
+    return {heading: keys for heading, keys in charts.items() if keys}

@@ -1,0 +1,112 @@
+"""Brings the experiment's runs in line with a plan. It can be cut short anywhere, and run again."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Run
+
+from fairmon.groups import EVERYONE
+from fairmon.publish.colours import colours
+from fairmon.publish.mlflow.series import Plan, Promise, Series, series_from
+from fairmon.publish.mlflow.views import VIEW_TAG, view_id
+from fairmon.publish.record import Record, fingerprint
+from fairmon.windows import POOLED
+
+OVERVIEW = "overview"
+_OWNER_TAG, _RUN_TAG = "fairmon.owner", "fairmon.run"
+_BATCH = 1_000  # MLflow's most. One batch is stored whole or not at all
+_NAME_LENGTH = 250
+
+
+@dataclass(eq=False)
+class Runs:
+    """One monitor's runs. Other runs in the experiment are never touched."""
+
+    client: MlflowClient
+    experiment_id: str
+    record: Record
+
+    def update(self, plan: Plan, fresh: Mapping[str, Series], reached: Plan | None) -> Run:
+        """Returns the overview run. `reached` is the plan before, if it was carried out to the end."""
+        names = {key: f"{key}-{promise.edition}" for key, promise in plan["runs"].items()}
+        kept = self._keep_only({*names.values(), OVERVIEW})
+        everything = cache(lambda: series_from(self.record, None))
+        for key in sorted(names):
+            run = kept.get(names[key])
+            logged = _last_steps(run) if run else {}
+            promised = reached["runs"].get(key) if reached else None
+            if run and promised and logged.get("count", POOLED) >= Promise(*promised).newest:
+                series = fresh.get(key)
+            elif reached and not promised:  # a new group
+                series = fresh[key]
+            else:
+                series = everything()[key]
+            if series:
+                self._log(run or self._create_for(series, names[key]), series, logged)
+        overview = kept.get(OVERVIEW) or self._create(f"{self.record.config.name}: overview", OVERVIEW, {})
+        self._finish(overview)
+        return overview
+
+    def _keep_only(self, wanted: set[str]) -> dict[str, Run]:
+        kept: dict[str, Run] = {}
+        for run in list(self._search()):
+            name = run.data.tags.get(_RUN_TAG)
+            if name in wanted and name not in kept:
+                kept[name] = run
+            else:
+                self.client.delete_run(run.info.run_id)
+        return kept
+
+    def _search(self) -> Iterator[Run]:
+        owned, token = f"tags.`{_OWNER_TAG}` = '{fingerprint(self.record.config.name)}'", None
+        while True:
+            page = self.client.search_runs([self.experiment_id], owned, max_results=200, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    @cached_property
+    def _looks(self) -> dict[tuple[str, str], dict[str, str]]:
+        history = self.record.history
+        return {
+            (attribute.name, group): {"mlflow.runColor": colour}
+            | ({"fairmon.reference": reference} if (reference := attribute.reference_name) else {})
+            for attribute in history.attributes
+            for group, colour in zip(attribute.groups, colours(attribute, history.baseline), strict=True)
+        }
+
+    def _create_for(self, series: Series, name: str) -> Run:
+        tags = self._looks[series.attribute, series.group] | {
+            "fairmon.attribute": series.attribute,
+            "fairmon.group": series.group,
+            VIEW_TAG: view_id(self.record.config.name, series.attribute),
+        }
+        title = "everyone" if series.attribute == EVERYONE else f"{series.group} ({series.attribute})"
+        return self._create(title, name, tags)
+
+    def _create(self, title: str, name: str, tags: Mapping[str, str]) -> Run:
+        monitor = self.record.config.name
+        own = {"fairmon.monitor": monitor, _OWNER_TAG: fingerprint(monitor), _RUN_TAG: name}
+        return self.client.create_run(self.experiment_id, tags={**tags, **own}, run_name=title[:_NAME_LENGTH])
+
+    def _log(self, run: Run, series: Series, logged: Mapping[str, int]) -> None:
+        calendar = self.record.history.spec.calendar
+        # MLflow refuses a time before 1970. The step still tells such windows apart.
+        milliseconds = cache(lambda window: max(0, int(calendar.start(window).timestamp() * 1000)))
+        points = (Metric(key, value, milliseconds(step), step) for key, value, step in series.after(logged))
+        while batch := list(itertools.islice(points, _BATCH)):
+            self.client.log_batch(run.info.run_id, batch, synchronous=True)
+        self._finish(run)
+
+    def _finish(self, run: Run) -> None:
+        """A finished run takes more points all the same, and a running one would look stuck."""
+        if run.info.status != "FINISHED":
+            self.client.set_terminated(run.info.run_id)
+
+
+def _last_steps(run: Run) -> dict[str, int]:
+    """Points are logged oldest first, so MLflow itself knows where each key is to go on."""
+    return {metric.key: metric.step for metric in run.data.to_proto().metrics}
