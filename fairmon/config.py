@@ -209,6 +209,9 @@ class Config(Section):
         description="the decision is positive when score ≥ threshold; 0.5 for probabilities, none for ranks",
     )
     positive_label: Name | None = Field(None, description="1/0, true/false and yes/no need no setting")
+    positive_decision: Name | None = Field(
+        None, description="the same for `columns.decision`, such as `decline`"
+    )
     favourable: Annotated[Favourable, Word] | None = Field(
         None,
         description="`positive` or `negative`: the decision that a person wants; `impact_ratio` needs it",
@@ -289,6 +292,7 @@ class Config(Section):
             score_type=self.score_type,
             threshold=default_threshold(self.threshold, self.score_type),
             positive_label=self.positive_label,
+            positive_decision=self.positive_decision,
             favourable=self.favourable,
             where=self.where,
             horizon=self.labels.horizon,

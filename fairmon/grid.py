@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairmon.arrays import Floats, Ints, expit
+from fairmon.arrays import Floats, Ints, expit, ratio
+from fairmon.tally import Tally
 
 MAX_DISTINCT = 1_000  # up to this many scores, each has a bin of its own
 _STEPS = 8
@@ -90,3 +91,15 @@ def _with_room(steps: dict[float, int], is_probability: bool) -> Grid:
         steps |= {0.0: 1, _after(0.0): steps.get(0.0, _STEPS), 1.0: 1}
     knots = sorted(steps)
     return Grid(tuple(map(float, knots)), tuple(int(steps[knot]) for knot in knots[:-1]))
+
+
+def is_too_coarse(tally: Tally) -> bool:
+    """Whether one bin holds much of a sizeable cell's scores, and they are not ties."""
+    bins = int(tally.bin.max()) + 1
+    keys, entry = np.unique(tally.cell.astype(np.int64) * bins + tally.bin, return_inverse=True)
+    rows, weight, score, square = (
+        np.bincount(entry, sums) for sums in (tally.count, tally.weight, tally.score_sum, tally.square_sum)
+    )
+    mean = ratio(score, weight, 0.0)
+    varied = ratio(square, weight, 0.0) - mean**2 > 1e-11 * mean**2
+    return bool(np.any(varied & (rows > 200) & (rows > 0.08 * np.bincount(keys // bins, rows)[keys // bins])))

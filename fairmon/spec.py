@@ -31,6 +31,7 @@ class Spec:
     score_type: ScoreType = "probability"
     threshold: float | None = 0.5
     positive_label: str | None = None
+    positive_decision: str | None = None
     favourable: Favourable | None = None
     where: str | None = None
     horizon: timedelta | None = None

@@ -1,0 +1,1 @@
+"""Files, data frames, PostgreSQL and Spark → tally. Rows stay in the engine that holds them. Internal."""

@@ -1,0 +1,122 @@
+"""Times in SQL: from a column to seconds, and from seconds to a window.
+
+A zone's offsets are written into the query. That is quicker than converting row by row, and every engine
+then cuts windows by the same zone database.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo
+
+from fairmon.sources.engine import Column, Engine, search_tree
+from fairmon.spec import DateOrder
+from fairmon.windows import MONTHS, THURSDAY, Calendar
+
+DAY = 86_400
+# Times outside 1971 to 2099 are placeholders for "unknown", such as 1970-01-01 or 9999-12-31.
+EARLIEST, LATEST = 365 * DAY, 47_482 * DAY
+_ENDS_IN_ZONE = r".*\d(:\d\d|t\d{4}).*(z|utc|gmt|[+-]\d\d?(:?\d\d)?)"
+_SPREADSHEET_EPOCH = 25_569  # 1970-01-01, in a spreadsheet's count of days
+
+
+@dataclass(frozen=True)
+class Time:
+    """`seconds` count from 1970 in UTC where `zoned` is true, and on the local clock elsewhere."""
+
+    seconds: str
+    zoned: str
+
+    def wall(self, zone: ZoneInfo) -> str:
+        changes, offsets = _offsets(zone)
+        return self._shifted("+", search_tree(self.seconds, changes, list(map(str, offsets))), self.zoned)
+
+    def instant(self, zone: ZoneInfo) -> str:
+        """A time that the clock skipped or repeated takes the offset from before the change."""
+        changes, offsets = _offsets(zone)
+        local = [change + max(pair) for change, *pair in zip(changes, offsets, offsets[1:], strict=False)]
+        return self._shifted(
+            "-", search_tree(self.seconds, local, list(map(str, offsets))), f"NOT {self.zoned}"
+        )
+
+    def _shifted(self, sign: str, offset: str, applies: str) -> str:
+        return (
+            self.seconds
+            if offset == "0"
+            else f"({self.seconds} {sign} CASE WHEN {applies} THEN {offset} ELSE 0 END)"
+        )
+
+    def window(self, calendar: Calendar) -> str:
+        """NULL for a missing or implausible time."""
+        if calendar.unit == "hour":
+            index = f"FLOOR(({self.instant(calendar.zone)} - {calendar.hour_phase}) / 3600)"
+        elif calendar.unit == "week":
+            index = f"FLOOR(({self.wall(calendar.zone)} + {THURSDAY * DAY}) / {7 * DAY})"
+        else:
+            index = f"FLOOR({self.wall(calendar.zone)} / {DAY})"
+        if calendar.unit in MONTHS:
+            day = f"(DATE '1970-01-01' + CAST({index} AS INTEGER))"
+            months = f"(EXTRACT(YEAR FROM {day}) - 1970) * 12 + EXTRACT(MONTH FROM {day}) - 1"
+            index = f"FLOOR(({months}) / {MONTHS[calendar.unit]}e0)"
+        return f"CASE WHEN {self.seconds} >= {EARLIEST} AND {self.seconds} < {LATEST} THEN CAST({index} AS INTEGER) END"
+
+
+def read_time(engine: Engine, column: Column, order: DateOrder | None) -> Time:
+    if column.kind in ("wall", "instant"):
+        return Time(engine.epoch(column.sql), str(column.kind == "instant").upper())
+    if column.kind != "text":
+        value = f"CAST({column.sql} AS {engine.double})"
+        return Time(_from_number(engine, value), _is_epoch(value))
+    value = engine.try_number(f"REPLACE({column.sql}, ',', '.')")
+    has_zone = engine.matches(f"LOWER(TRIM({column.sql}))", _ENDS_IN_ZONE)
+    return Time(
+        f"COALESCE({engine.text_epoch(column.sql, order)}, {_from_number(engine, value)})",
+        f"COALESCE({_is_epoch(value)}, {has_zone})",
+    )
+
+
+def not_before(column: Column, since: datetime) -> str | None:
+    """A filter that keeps at least the rows from `since` on, and that an index or a file's statistics can serve."""
+    early = since.astimezone(UTC) - timedelta(days=1)  # more than any zone's offset
+    if column.kind in ("wall", "instant"):
+        return f"({column.sql} >= DATE '{early.date()}' OR {column.sql} IS NULL)"
+    return None
+
+
+def _is_epoch(value: str) -> str:
+    return f"({value} >= 1e8 AND NOT ({value} >= 1.9e13 AND {value} < 2.2e13))"
+
+
+def _from_number(engine: Engine, value: str) -> str:
+    """The size tells the unit: within the plausible years, no two units overlap."""
+    digits = engine.as_text(f"CAST({value} AS BIGINT)")
+    day = f"SUBSTR({digits}, 1, 4) || '-' || SUBSTR({digits}, 5, 2) || '-' || SUBSTR({digits}, 7, 2)"
+    clock = f"SUBSTR({digits}, 9, 2) || ':' || SUBSTR({digits}, 11, 2) || ':' || SUBSTR({digits}, 13, 2)"
+    day_and_clock = f"{day} || ' ' || {clock}"
+    return f"""CASE
+        WHEN {value} >= 1e8 AND {value} < 1e11 THEN {value}
+        WHEN {value} >= 1e11 AND {value} < 1e13 THEN {value} / 1e3
+        WHEN {value} >= 1e14 AND {value} < 1e17 THEN {value} / 1e6
+        WHEN {value} >= 1e17 THEN {value} / 1e9
+        WHEN {value} >= 1.9e13 AND {value} < 2.2e13 THEN {engine.text_epoch(f"({day_and_clock})", None)}
+        WHEN {value} >= 1.9e7 AND {value} < 2.2e7 THEN {engine.text_epoch(f"({day})", None)}
+        WHEN {value} >= 3e4 AND {value} < 6e4 THEN ROUND(({value} - {_SPREADSHEET_EPOCH}) * {DAY}) END"""
+
+
+@cache
+def _offsets(zone: ZoneInfo) -> tuple[list[int], list[int]]:
+    """The instants at which the zone's offset changes, and the offsets before, between and after them."""
+
+    def offset(seconds: int) -> int:
+        return int((datetime.fromtimestamp(seconds, zone).utcoffset() or timedelta()).total_seconds())
+
+    changes, offsets, step = [], [offset(EARLIEST)], 6 * DAY
+    for start in range(EARLIEST, LATEST, step):
+        low, high = start, start + step
+        if offset(high) != offsets[-1]:
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if offset(middle) == offsets[-1] else (low, middle)
+            changes.append(high)
+            offsets.append(offset(high))
+    return changes, offsets

@@ -1,0 +1,87 @@
+"""Dates as people write them, read in DuckDB; and which of day and month comes first."""
+
+from collections.abc import Sequence
+
+from fairmon.errors import InputError
+from fairmon.sources.engine import ISO_OFFSET, ISO_TIME, Engine
+from fairmon.spec import DateOrder
+
+_PARTS = "['a', 'b', 'c', 'hour', 'minute', 'second', 'half', 'sign', 'zone_hours', 'zone_minutes']"
+_SPELLED = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[,. ]+)?"
+    r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d{1,4})\.?"
+    r"(?:[t ,_]+(?:at )?(\d\d?)(?:[:.]?(\d\d)(?:[:.]?(\d\d(?:[.,]\d+)?))?)? ?(?:([ap])\.?m\.?)?"
+    r" ?(?:z|utc|gmt)?(?:([+-])(\d\d?):?(\d\d)?)?)?$"
+)
+_WITH_SECONDS = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?"
+_MONTHS = "['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec']"
+_NUMERIC = r"^\s*(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)\b"
+
+MACRO = rf"""
+CREATE TEMP MACRO month_number(word) AS COALESCE(TRY_CAST(word AS INTEGER), list_position({_MONTHS}, word[:3]));
+CREATE TEMP MACRO or_zero(digits) AS COALESCE(TRY_CAST(replace(digits, ',', '.') AS DOUBLE), 0);
+CREATE TEMP MACRO day_epoch(y, m, d) AS epoch(TRY_CAST(
+    CASE WHEN length(y) = 4 THEN y WHEN length(y) = 2 THEN IF(y < '70', '20', '19') || y END
+    || '-' || month_number(m) || '-' || d AS DATE));
+CREATE TEMP MACRO spelled_epoch(written, day_first) AS list_transform(
+    [regexp_extract(
+        regexp_replace(regexp_replace(
+            lower(trim(regexp_replace(written, '[\s\x{{a0}}\x{{202f}}]+', ' ', 'g'))),
+            '^(\d{{4}})(\d\d)(\d\d)([t ])', '\1-\2-\3\4'), '^(\d{{4}}[-/]\d\d)$', '\1-01'),
+        '{_SPELLED}', {_PARTS})],
+    lambda p: CASE
+            WHEN p.a >= 'a' THEN day_epoch(p.c, p.a, p.b)
+            WHEN length(p.a) = 4 THEN day_epoch(p.a, p.b, p.c)
+            WHEN p.b >= 'a' OR day_first THEN day_epoch(p.c, p.b, p.a)
+            WHEN NOT day_first THEN day_epoch(p.c, p.a, p.b) END
+        + CASE WHEN or_zero(p.hour) <= 24 AND or_zero(p.minute) < 60 THEN
+            3600 * IF(p.half = '', or_zero(p.hour), or_zero(p.hour) % 12 + IF(p.half = 'p', 12, 0))
+            + 60 * or_zero(p.minute) + or_zero(p.second) END
+        - IF(p.sign = '-', -1, 1) * (3600 * or_zero(p.zone_hours) + 60 * or_zero(p.zone_minutes))
+)[1];
+"""
+
+
+def text_epoch(text: str, order: DateOrder | None) -> str:
+    """DuckDB's own cast ignores an offset or "PM" and takes 01-02-26 for the year 1, so it only gets plain ISO."""
+    day_first = {"day_first": "TRUE", "month_first": "FALSE", None: "CAST(NULL AS BOOLEAN)"}[order]
+    return f"""CASE
+        WHEN {text} LIKE '____-__-_____:__:__' THEN epoch(TRY_CAST({text} AS TIMESTAMP))
+        WHEN regexp_full_match({text}, '{ISO_TIME}Z?') THEN epoch(TRY_CAST({text} AS TIMESTAMP))
+        WHEN regexp_full_match({text}, '{_WITH_SECONDS}{ISO_OFFSET}') THEN epoch(TRY_CAST({text} AS TIMESTAMPTZ))
+        WHEN NOT regexp_full_match({text}, '\\d+(\\.\\d+)?') THEN spelled_epoch({text}, {day_first}) END"""
+
+
+def settle_order(engine: Engine, column: str, selects: Sequence[str]) -> DateOrder | None:
+    """The order that the dates themselves prove. `selects` give them as `written`. None if no date needs one."""
+    parts = f"SELECT regexp_extract(written, '{_NUMERIC}', ['a', 'b', 'c']) AS p FROM ({' UNION ALL '.join(selects)})"
+    dates = engine.fetch(
+        f"SELECT p.a::INTEGER, p.b::INTEGER, p.c, count(*) FROM ({parts}) WHERE p.a <> '' GROUP BY ALL"
+    )
+    if not dates:
+        return None
+    firsts, lasts = {date[0] for date in dates}, {date[2] for date in dates}
+    if max(map(len, lasts)) == 2 and len(firsts) < len(lasts) and max(date[1] for date in dates) <= 12:
+        raise InputError(
+            f"The dates in {column!r} could begin or end with their two-digit year: write it in full."
+        )
+    day_first = sum(rows for first, second, _, rows in dates if second <= 12 < first <= 31)
+    month_first = sum(rows for first, second, _, rows in dates if first <= 12 < second <= 31)
+    # A few slips the other way round are rejected rows; more mean that both orders are in use.
+    if day_first > 100 * month_first or all(date[0] == date[1] for date in dates):
+        return "day_first"
+    if month_first > 100 * day_first:
+        return "month_first"
+    if day_first:
+        raise InputError(
+            f"Some dates in {column!r} are day first and some month first. Write them all one way, best as 2025-01-31."
+        )
+    first, second, year, _ = min(date for date in dates if date[0] != date[1])
+    raise InputError(
+        f"The dates in {column!r}, such as {first:02}/{second:02}/{year}, could be day first or month first. "
+        "Set date_order (--date-order) to day_first or month_first."
+    )
+
+
+def has_numeric_dates(engine: Engine, select: str) -> bool:
+    return bool(engine.fetch(f"SELECT 1 FROM ({select}) WHERE regexp_matches(written, '{_NUMERIC}') LIMIT 1"))

@@ -1,0 +1,183 @@
+"""A prediction log, open for reading."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from fairmon import grid as grids
+from fairmon.errors import FairmonError
+from fairmon.grid import Grid
+from fairmon.sources.collect import Reading, collect, refuse_too_many_groups
+from fairmon.sources.duck import DuckDB
+from fairmon.sources.engine import Engine
+from fairmon.sources.files import find_files, split_by_partition
+from fairmon.sources.query import Joined, Query
+from fairmon.sources.tables import Table
+from fairmon.spec import Spec
+from fairmon.tally import UNLABELLED, Cell
+
+SURVEY_ROWS = 60_000
+_TILES = 200
+
+
+@dataclass(frozen=True)
+class Other:
+    """Another table, and its id column."""
+
+    source: Any
+    id: str
+
+
+@contextmanager
+def open_log(
+    source: Any,
+    spec: Spec,
+    labels: Other | None = None,
+    attributes: Other | None = None,
+    as_of: datetime | None = None,
+    first: int | None = None,
+) -> Iterator["Log"]:
+    """A source is a path, glob or URL, a data frame, or has a `url` and a `table`. Windows before `first` are not read."""
+    source = os.fspath(source) if isinstance(source, os.PathLike) else source
+    with ExitStack() as stack:
+        local = DuckDB(spec)
+        stack.callback(local.close)
+        engine = _warehouse(source, spec) or local
+        stack.callback(engine.close)
+        wanted = [spec.score, spec.label, spec.time, spec.id, spec.decision, spec.weight, spec.label_time]
+        names = [name for name in [*wanted, *spec.group_columns] if name]
+
+        def join(other: Other | None) -> Joined | None:
+            if other is None:
+                return None
+            if _address(other.source) != _address(source):
+                raise FairmonError(
+                    "The log, its labels and its attributes must all be files, or tables at one url."
+                )
+            return Joined(Table(engine, spec, engine.parts(other.source, [other.id, *names])), other.id)
+
+        def query(rows: Any) -> Query:
+            since = None if first is None else spec.calendar.start(first)
+            return Query(spec, Table(engine, spec, engine.parts(rows, names), spec.where, since), as_of=as_of)
+
+        joins = {"labels": join(labels), "attributes": join(attributes)}
+        if first is not None and isinstance(source, str):
+            # A folder's date need not be the prediction's, so the newest folder to be skipped is checked.
+            recent, skipped = split_by_partition(find_files(source), spec.calendar.start(first))
+            if skipped and not Log(replace(query(skipped), **joins), local, first).has_rows():  # type: ignore[arg-type]
+                source = recent or skipped
+        yield Log(replace(query(source), **joins), local, first)  # type: ignore[arg-type]
+
+
+def _address(source: Any) -> str | None:
+    return source.url if hasattr(type(source), "model_fields") else None
+
+
+def _warehouse(source: Any, spec: Spec) -> Engine | None:
+    url = _address(source)
+    is_spark = type(source).__module__.startswith("pyspark") or (url or "").startswith(
+        ("spark:", "sc://", "local")
+    )
+    try:
+        if is_spark:
+            from fairmon.sources.spark import Spark
+
+            return Spark(url or source.sparkSession)
+        if url and url.startswith("postgres"):
+            from fairmon.sources.postgres import Postgres
+
+            return Postgres(url)
+    except ImportError as error:
+        extra = "spark" if is_spark else "postgres"
+        raise FairmonError(
+            f"{error.name} is missing. Install fairmon's {extra} extra: pip install '.[{extra}]'."
+        ) from None
+    if url:
+        raise FairmonError(
+            "A table's url must start with postgresql://, or be a Spark address such as spark://host:7077."
+        )
+    return None
+
+
+@dataclass(eq=False)
+class Log:
+    query: Query
+    local: DuckDB
+    first: int | None
+
+    def has_rows(self) -> bool:
+        return bool(
+            self.query.engine.fetch(f"SELECT 1 FROM ({self.query.rows(self.first, 2**31 - 1, head=1)}) head")
+        )
+
+    def has_at_most(self, limit: int) -> bool:
+        table = self.query.log
+        if not table.where and sum(part.estimated_rows for part in table.parts) > 3 * limit:
+            return False
+        head = f"SELECT 1 AS one FROM ({table.select(lambda _: {'one': '1'})}) every LIMIT {limit + 1}"
+        return bool(self.query.engine.fetch(f"SELECT COUNT(*) FROM ({head}) head")[0][0] <= limit)
+
+    def read(self, grid: Grid | None, last: int | None = None, known: Sequence[Cell] = ()) -> Reading:
+        """With no grid, each distinct score is a bin."""
+        query = self.query
+        if grid is None or self.first is not None:  # else the survey has looked
+            refuse_too_many_groups(query, query.engine, f"({query.rows(None, None, SURVEY_ROWS)}) head")
+        reading = collect(query, query.tally(grid, self.first, last), self.local, known, grid is None)
+        # Dates that need an order may first appear far down a file.
+        if {"bad time", "bad label time"} & set(reading.total.rejected) and (
+            query.log.settle_dates() | query.label_table.settle_dates()
+        ):
+            return self.read(grid, last, known)
+        return reading
+
+    def read_binned(self, sample: range | None, last: int | None = None) -> tuple[Grid, Reading]:
+        """Chooses the bins from the scores in the windows `sample`, or in all, and reads with them.
+
+        The first rows are quick to look at. Where they prove unlike the rest, as in a log sorted by score
+        or by group, the bins are chosen again from rows spread over the whole.
+        """
+        span = (sample[0], sample[-1]) if sample else (None, None)
+        grid = self._survey(self.query.rows(*span, head=SURVEY_ROWS))
+        if grid is None and sample:
+            return self.read_binned(None, last)
+        reading = self.read(grid or grids.for_distinct(np.array([0.5]), self.query.spec.is_probability), last)
+        surveyed = reading.tally.between(sample[0], sample[-1]) if sample else reading.tally
+        rows = int(surveyed.count.sum())
+        if grid is None or (rows > SURVEY_ROWS and grids.is_too_coarse(surveyed)):
+            numbered = f"SELECT every.*, ROW_NUMBER() OVER (ORDER BY score) AS position FROM ({self.query.rows(*span, head=2**31 - 1)}) every"
+            spread = self._survey(
+                f"SELECT * FROM ({numbered}) numbered WHERE position % {rows // SURVEY_ROWS + 1} = 0"
+            )
+            if spread is None:
+                return grids.for_distinct(np.array([0.5]), self.query.spec.is_probability), reading
+            return spread, self.read(spread, last)
+        return grid, reading
+
+    def _survey(self, rows: str) -> Grid | None:
+        """None if no row can be used. Only quantiles, or a few distinct scores, leave the engine."""
+        query, engine = self.query, self.query.engine
+        sample = f"(SELECT * FROM ({rows}) head WHERE state <= {UNLABELLED}) sample"
+        if engine is self.local:
+            engine.fetch(f"CREATE OR REPLACE TEMP TABLE sample AS SELECT * FROM {sample}")
+            sample = "sample"
+        refuse_too_many_groups(query, engine, sample)
+        distinct = engine.fetch(f"SELECT DISTINCT score FROM {sample} LIMIT {grids.MAX_DISTINCT + 1}")
+        if len(distinct) <= grids.MAX_DISTINCT:
+            return (
+                grids.for_distinct(np.sort(np.ravel(distinct)), query.spec.is_probability)
+                if distinct
+                else None
+            )
+        strata = ", ".join([*query.groups, "state"])
+        tiled = f"""SELECT score, DENSE_RANK() OVER (ORDER BY {strata}) AS stratum,
+            NTILE({_TILES}) OVER (PARTITION BY {strata} ORDER BY score) AS tile FROM {sample}"""
+        tiles = engine.fetch(
+            f"SELECT stratum, MIN(score), MAX(score), COUNT(*) FROM ({tiled}) tiled GROUP BY stratum, tile"
+        )
+        stratum, low, high, count = np.array(sorted(map(tuple, tiles)), float).T
+        return grids.for_quantiles(stratum.astype(int), low, high, count, query.spec.is_probability)

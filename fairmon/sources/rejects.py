@@ -1,0 +1,92 @@
+"""When rejected rows make the input bad, and what the user should change."""
+
+from fairmon.errors import InputError, listing
+from fairmon.history import Rows
+from fairmon.sources.collect import Reading
+from fairmon.sources.engine import Part
+from fairmon.sources.query import Query
+from fairmon.sources.values import BLANK
+from fairmon.spec import Spec
+
+
+def is_too_many(rejected: int, read: int, spec: Spec) -> bool:
+    """One stray value never stops a pass, however small its window, unless none at all is allowed."""
+    return rejected > spec.max_rejected * read and (
+        rejected > 1 or rejected == read or spec.max_rejected == 0
+    )
+
+
+def is_broken(rows: Rows, spec: Spec) -> bool:
+    return is_too_many(sum(rows.rejected.values()), rows.read, spec)
+
+
+def require_usable(query: Query, reading: Reading) -> None:
+    """For a log that is judged as a whole: an audit, or a validation set."""
+    if not reading.total.read:
+        raise no_rows(query)
+    if is_broken(reading.total, query.spec):
+        raise too_many_rejects(query, reading.total, query.log.parts[0].title)
+
+
+def no_rows(query: Query) -> InputError:
+    title = query.log.parts[0].title
+    if query.spec.where:
+        return InputError(
+            f"No row of {title} passes the filter in `where`. Check the filter.", "empty_source"
+        )
+    return InputError(
+        f"{title} has a header but no rows. Point the source at a log that has some.", "empty_source"
+    )
+
+
+def too_many_rejects(query: Query, rows: Rows, place: str) -> InputError:
+    rejected = sum(rows.rejected.values())
+    reason = max(rows.rejected, key=lambda reason: rows.rejected[reason])
+    counts = ", ".join(f"{name}: {count:,}" for name, count in rows.rejected.items())
+    return InputError(
+        f"{place}: {rejected:,} of {rows.read:,} rows were rejected ({counts}), more than max_rejected allows "
+        f"({query.spec.max_rejected:.4g}). {_advice(query, reason)}",
+        "too_many_rejects",
+    )
+
+
+def _advice(query: Query, reason: str) -> str:
+    spec = query.spec
+    if reason == "score outside 0 to 1":
+
+        def score(part: Part) -> dict[str, str]:
+            return {
+                "score": query.log.number(part, part.find(spec.score, "the score"), may_have_thousands=False)
+            }
+
+        scores = f"({query.log.select(score)}) scores WHERE ABS(score) < 1e50"
+        low, high = query.engine.fetch(f"SELECT MIN(score), MAX(score) FROM {scores}")[0]
+        return (
+            f"The scores in {spec.score!r} run from {low:.3g} to {high:.3g}, so they are not probabilities. Set "
+            "score_type to rank (--score-type rank) with a threshold on that scale, or divide percentages by 100."
+        )
+    if reason in ("bad label", "bad decision"):
+        role = reason.removeprefix("bad ")
+        table, column = (
+            (query.label_table, spec.label) if role == "label" else (query.log, spec.decision or "")
+        )
+        words = [word for word in table.word_counts(column, f"the {role}") if word not in BLANK]
+        # Many distinct values would be people's own, such as ids or names.
+        holds = f"holds {listing(words)}" if len(words) <= 10 else "has many different values"
+        return (
+            f"The column {column!r} {holds}. A {role} has two values: 1/0, true/false or yes/no; for others, set "
+            f"positive_{role} (--positive-{role}) to the positive one. Leave any third value out with `where`."
+        )
+    times = "as 2025-01-31 or 2025-01-31T09:00:00Z, or as epoch seconds, between 1971 and 2099"
+    return {
+        "malformed row": "They have more fields than the header, or are not JSON. Quote values that hold the separator.",
+        "bad time": f"Write the times in {spec.time!r} {times}; check date_order if it is set.",
+        "bad label time": f"Write the times in {spec.label_time!r} {times}, or leave them empty.",
+        "bad score": f"The column {spec.score!r} must hold a number in each row: check that it is the score.",
+        "bad weight": f"The column {spec.weight!r} must hold a number of 0 or more in each row.",
+        "bad number for a band": f"Columns with bands ({listing(spec.bands)}) must hold numbers, or be empty.",
+        "missing id": f"Each row needs a value in {spec.id!r} to be joined on.",
+        "duplicate id": f"Each prediction in a window needs its own {spec.id!r}: check for overlapping exports.",
+        "conflicting labels": "The labels table gives these ids both outcomes: keep one row for each id.",
+        "conflicting attributes": "The attributes table puts these ids in several groups: keep one row for each id.",
+    }[reason]

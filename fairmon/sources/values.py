@@ -1,0 +1,127 @@
+"""SQL that reads one column as a number, a yes or no, a group or an id, whatever its type."""
+
+from dataclasses import dataclass
+
+from fairmon.errors import InputError, did_you_mean, listing
+from fairmon.sources.engine import Column, Engine
+from fairmon.tally import UNLABELLED
+
+UNREADABLE = 3  # beside 0, 1 and UNLABELLED
+YES = ("1", "true", "yes", "y", "t")
+NO = ("0", "false", "no", "n", "f")
+BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "?", "\\n", "unknown", "pending")
+_THOUSANDS = {".": r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?", ",": r"[-+]?[1-9]\d{0,2}([. ']\d{3})+(,\d*)?"}
+
+
+@dataclass(frozen=True)
+class Words:
+    """The spellings, in lower case, of the positive and the negative value."""
+
+    positive: tuple[str, ...] = YES
+    negative: tuple[str, ...] = NO
+
+    @classmethod
+    def around(cls, positive: str, counts: dict[str, int], column: str, setting: str) -> "Words":
+        """The user names the positive. The most common other value is the negative; any third is unreadable."""
+        word = positive.strip().lower().removesuffix(".0")
+        same = next((words for words in (YES, NO) if word in words), (word,))
+        others = [value for value in counts if value not in same and value not in BLANK]
+        if len(others) > 1 and not set(same) & set(counts):
+            known = (
+                f" Its values are {listing(others)}.{did_you_mean(word, others)}" if len(others) <= 10 else ""
+            )
+            raise InputError(f"No value in {column!r} is {positive!r}, which is set as {setting}.{known}")
+        other = max(others, key=lambda value: (counts[value], value), default="0" if same != NO else "1")
+        return cls(same, next((words for words in (YES, NO) if other in words), (other,)))
+
+
+def trimmed(engine: Engine, column: Column) -> str:
+    return f"TRIM(REPLACE({engine.as_text(column.sql)}, '\u00a0', ' '))"
+
+
+def is_blank(engine: Engine, column: Column) -> str:
+    if column.kind == "text":
+        return f"({column.sql} IS NULL OR {engine.among(f'LOWER({trimmed(engine, column)})', BLANK)})"
+    return f"({as_group(engine, column) if column.kind in ('number', 'float32') else column.sql} IS NULL)"
+
+
+def as_word(engine: Engine, column: Column) -> str:
+    """In lower case, with 1.0 and 1,00 as 1."""
+    text = f"LOWER({trimmed(engine, column)})"
+    return _without_zero_decimals(engine, text, r"-?\d+[.,]0+")
+
+
+def as_binary(engine: Engine, column: Column, words: Words) -> str:
+    """1, 0, UNLABELLED or UNREADABLE. The usual spellings come first, for speed."""
+    usual = {"boolean": ("TRUE", "FALSE"), "text": ("'1'", "'0'"), "wall": (), "instant": ()}
+    cases = [f"WHEN {column.sql} IS NULL THEN {UNLABELLED}"]
+    for digit, spelling in zip("10", usual.get(column.kind, "10"), strict=False):
+        if digit in words.positive + words.negative:
+            cases.append(f"WHEN {column.sql} = {spelling} THEN {int(digit in words.positive)}")
+    for word in (f"LOWER({engine.as_text(column.sql)})", as_word(engine, column)):
+        for code, spellings in ((1, words.positive), (0, words.negative), (UNLABELLED, BLANK)):
+            cases.append(f"WHEN {engine.among(word, spellings)} THEN {code}")
+    return f"CASE {' '.join(cases)} ELSE {UNREADABLE} END"
+
+
+def as_number(engine: Engine, column: Column, decimal: str | None) -> str:
+    """NULL where unreadable. With no `decimal` mark, the numbers have no thousands and either mark serves."""
+    if column.kind == "boolean":
+        return f"CAST(CAST({column.sql} AS INTEGER) AS {engine.double})"
+    if column.kind in ("integer", "float32", "number"):
+        return f"CAST({column.sql} AS {engine.double})"
+    text = f"REPLACE(REPLACE({trimmed(engine, column)}, '\u2212', '-'), '\u202f', ' ')"
+    plain = text if decimal == "." else f"REPLACE({text}, ',', '.')"
+    # "45.3%" is read as "45.3e-2", which gives the very same double as "0.453".
+    spelled = engine.try_number(f"REPLACE(REPLACE({plain}, ' %', '%'), '%', 'e-2')")
+    direct = f"COALESCE({engine.try_number(engine.as_text(column.sql))}, {spelled})"
+    if decimal is None:
+        return direct
+    digits = text
+    for mark in (" ", "'", "." if decimal == "," else ","):
+        digits = f"REPLACE({digits}, {engine.literal(mark)}, '')"
+    grouped = engine.try_number(f"REPLACE({digits}, ',', '.')")
+    if decimal == ".":
+        return f"COALESCE({direct}, CASE WHEN {engine.matches(text, _THOUSANDS['.'])} THEN {grouped} END)"
+    return f"CASE WHEN {engine.matches(text, _THOUSANDS[','])} THEN {grouped} ELSE {direct} END"
+
+
+def settle_decimal(engine: Engine, column: Column, sample: str) -> str:
+    """The decimal mark that a sample of a text column proves. "1,234" alone proves neither."""
+    text = trimmed(engine, column)
+    as_point, as_comma = (engine.matches(text, _THOUSANDS[mark]) for mark in ".,")
+    has_comma, has_point = engine.matches(text, r".*\d,\d.*"), engine.matches(text, r".*\.\d.*")
+    tests = (f"{has_comma} AND NOT {as_point}", f"{has_point} AND NOT {as_comma}", has_comma)
+    counts = ", ".join(f"COUNT(CASE WHEN {test} THEN 1 END)" for test in tests)
+    for_comma, for_point, with_comma = engine.fetch(f"SELECT {counts} FROM {sample}")[0]
+    if for_comma > for_point:
+        return ","
+    if with_comma and not for_point:
+        raise InputError(
+            f"Numbers in {column.name!r} such as 1,234 could have a decimal comma or a thousands separator. "
+            "Set decimal (--decimal) to ',' or '.'."
+        )
+    return "."
+
+
+def as_group(engine: Engine, column: Column) -> str:
+    """Spaces and spelling are tidied later, once for each distinct value."""
+    text = engine.as_text(column.sql)
+    return f"NULLIF(LOWER({text}), 'nan')" if column.kind in ("number", "float32") else text
+
+
+def as_id(engine: Engine, column: Column) -> str:
+    """Text that is the same for 7, 7.0 and " 7"."""
+    if column.kind == "integer":
+        return engine.as_text(column.sql)
+    if column.kind in ("number", "float32"):
+        whole = f"{column.sql} = FLOOR({column.sql}) AND ABS({column.sql}) < 9e18"
+        return f"CASE WHEN {whole} THEN {engine.as_text(f'CAST({column.sql} AS BIGINT)')} ELSE {as_group(engine, column)} END"
+    return (
+        "NULLIF(" + _without_zero_decimals(engine, f"TRIM({engine.as_text(column.sql)})", r"\d+\.0") + ", '')"
+    )
+
+
+def _without_zero_decimals(engine: Engine, text: str, pattern: str) -> str:
+    whole = f"SPLIT_PART(REPLACE({text}, ',', '.'), '.', 1)"
+    return f"CASE WHEN {text} LIKE '%0' AND {engine.matches(text, pattern)} THEN {whole} ELSE {text} END"
