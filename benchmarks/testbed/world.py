@@ -39,7 +39,7 @@ def _moments(mass: Floats) -> tuple[float, float]:
 
 def calibrated(mean: float) -> Floats:
     density = np.exp(-(((LOGITS - mean) / SPREAD) ** 2) / 2)
-    return np.stack([expit(-LOGITS), expit(LOGITS), 0 * LOGITS]) * density / density.sum()
+    return np.asarray(np.stack([expit(-LOGITS), expit(LOGITS), 0 * LOGITS]) * density / density.sum())
 
 
 def auroc(joint: Floats) -> float:
@@ -59,7 +59,8 @@ def label_shift(rise: float) -> Effect:
 
     def effect(joint: Floats) -> Floats:
         rate = joint[1].sum()
-        return joint * np.array([(1 - rate - rise) / (1 - rate), (rate + rise) / rate, 1])[:, None]
+        factors: Floats = np.array([[(1 - rate - rise) / (1 - rate)], [(rate + rise) / rate], [1]])
+        return joint * factors
 
     return effect
 
@@ -110,7 +111,7 @@ def reshaped_roc(ratio: float) -> Effect:
         # Scores are mapped back, in order, onto the distribution that they had.
         ranks = np.append(0, np.cumsum(joint.sum(axis=0)))
         classes = [np.diff(np.interp(ranks, below.sum(axis=0), each)) for each in below]
-        return np.maximum(np.stack([*classes, joint[2]]), 0)
+        return np.asarray(np.maximum(np.stack([*classes, joint[2]]), 0))
 
     return effect
 
@@ -238,7 +239,7 @@ class World:
             keys.append(
                 [np.full(len(cell), self.first + window), cell, slots[slot] // 2, label, slots[slot] % 2]
             )
-            moments = regime[:, *at]
+            moments = regime[:, cell, label, slot]
             sums.append(moments / moments[0] * counts[at])
         return Log(
             self, Tally(("race", "sex"), self.cells, np.hstack(keys).astype(np.int32), np.hstack(sums))

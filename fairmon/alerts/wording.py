@@ -73,20 +73,29 @@ def _figures(incident: Incident, spec: Spec) -> Iterator[str]:
     names = [name for name in dict.fromkeys([*main, *_FIGURES]) if name in moves and name in {*main, *moved}]
     if not set(names) & set(moved):
         names += [name for name in _FURTHER_FIGURES if name in moved]
-    for name in names[:_MOST_FIGURES]:
+    if not names:
+        yield "The outcomes follow the scores differently than they did in the baseline."
+    basis = ""
+    for name in sorted(
+        names[:_MOST_FIGURES],
+        key=lambda name: _basis(incident, name, spec) != _basis(incident, names[0], spec),
+    ):
+        if basis != (basis := _basis(incident, name, spec)):
+            yield basis
         title = METRICS[name].title if name in METRICS else _FURTHER_FIGURES[name]
         if not spec.is_probability:
             title = title.replace("mean score", "mean score percentile")
         yield _figure(title, moves[name])
-    if not names:
-        yield "- The outcomes follow the scores differently than they did in the baseline."
-    ends = {account.last for account in incident.accounts.values()}
-    if ends:
-        windows = count_of(
-            max(ends) - min(each.first for each in incident.accounts.values()) + 1, spec.calendar.unit
-        )
-        lag = f"; labels up to {spec.calendar.label(min(ends))}" if spec.horizon and len(ends) > 1 else ""
-        yield f"(The baseline against {windows}, up to {spec.calendar.label(max(ends))}{lag}.)"
+
+
+def _basis(incident: Incident, name: str, spec: Spec) -> str:
+    """Which rows a figure is from. Labels can lag behind scores, so figures may differ in this."""
+    account = next(account for account in incident.accounts.values() if name in account.moves)
+    windows = count_of(account.last - account.first + 1, spec.calendar.unit)
+    others = [name_of(subject) for subject in account.without]
+    others = others if len(others) <= 2 else [count_of(len(others), "group")]
+    without = f", without {joined(others)} (alerted separately)" if others else ""
+    return f"Baseline → {windows} from {spec.calendar.label(account.first)}{without}:"
 
 
 def _figure(title: str, move: Move) -> str:

@@ -45,6 +45,7 @@ class Account:
     first: int
     last: int
     moves: Mapping[str, Move]
+    without: tuple[Subject, ...] = ()  # groups left out, since they have incidents of their own
 
 
 @dataclass(frozen=True)

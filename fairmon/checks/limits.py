@@ -89,7 +89,7 @@ def _verdicts(scene: Scene, names: list[str], windows: list[int]) -> Iterator[_V
     """Each window is judged alone, and in blocks of 2, 4, 8… when one is complete, for the small groups."""
     spans = [2**power for power in range(scene.longest.bit_length())]
     # A figure that sits exactly on its limit then opens an alert about as seldom as drift does.
-    tests = 2 * scene.calendar.per_year * scene.watched
+    tests = 2 * scene.calendar.per_year * max(1, int(np.sum(scene.baseline_rows >= scene.fewest)))
     stretch = max(1.0, -ndtri(min(scene.config.alerts.false_alarms_per_year / tests, 0.5)) / Z)
     # Blocks are counted in windows with rows, so that each ends at a window that is assessed.
     position = {window: index for index, window in enumerate(scene.windows)}

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairmon.arrays import Bools, ratio
 from fairmon.checks.findings import Subject
-from fairmon.checks.look import Look, Reading
+from fairmon.checks.look import Look, Reading, Sides
 
 # Handicaps on the χ² scale, where 2 is a likelihood ratio of e.
 _PER_COLUMN = 1.5  # there are more intersections than groups, so each is less likely
@@ -47,14 +47,14 @@ def locate(
     return scene.subjects[groups[ranked[0]]] if ranked else near
 
 
-def onset(look: Look, subject: Subject, cells: Bools, steady: Bools, signal: int, latest: int) -> int:
+def onset(look: Look, sides: Sides, signal: int, latest: int) -> int:
     """The likeliest first window of a change that had begun by `latest`."""
     windows = look.scene.between(look.window - look.reach + 1, min(latest, look.window))
     if not windows:
         return latest
     # Newest first, so that of equally good starts (held or empty windows) the latest is taken.
     starts = windows[::-1][:32] + windows[::-1][32::4]
-    reading = look.whole(subject, cells, steady, [look.window - start + 1 for start in starts])
+    reading = look.whole(sides, [look.window - start + 1 for start in starts])
     return starts[int(np.argmax(np.abs(reading.z[0, :, signal]).round(6)))]
 
 

@@ -14,6 +14,16 @@ _UNKNOWN = 1e18  # the variance of a change in no rows
 
 
 @dataclass(frozen=True)
+class Sides:
+    """The cells that speak for a group, and those that it is seen against."""
+
+    subject: Subject
+    own: Bools
+    rest: Bools
+    drifting: bool  # whether the rest have a wider incident, which the group is part of
+
+
+@dataclass(frozen=True)
 class Reading:
     """Arrays are [group, span, signal]."""
 
@@ -26,6 +36,7 @@ class Reading:
     fit: Floats  # how much of what moved this group accounts for, as a χ²
     enough: Bools
     material: Bools
+    strength: Floats  # of a material change, |z| over its limit: from 1 it is a breach
 
     def move(self, span: int, signal: int) -> Move:
         """Of the area as a whole."""
@@ -71,18 +82,18 @@ class Look:
         attributes = self.scene.attribute_of[area.groups]
         return self._judge(area, spans, shift, remainder(shift, shift.variance), attributes, drifting)
 
-    def whole(self, subject: Subject, cells: Bools, steady: Bools, spans: Sequence[int]) -> Reading:
-        """`cells` as one group. The `steady` cells show how much of its change is common wobble."""
-        area = self.stream.area(cells, whole_only=True)
+    def whole(self, sides: Sides, spans: Sequence[int]) -> Reading:
+        """One group. The rest show how much of its change is common wobble, or a drift that it shares."""
+        area, drifting = self.stream.area(sides.own, whole_only=True), sides.drifting
         others = np.zeros(1), np.full(1, _UNKNOWN)
-        if steady.any() and self._wobble[0].any():
-            key = steady.tobytes(), tuple(spans)
+        if sides.rest.any() and (drifting or self._wobble[0].any()):
+            key = sides.rest.tobytes(), tuple(spans)
             if key not in self._others:
-                self._others[key] = self._shift(self.stream.area(steady, whole_only=True), spans)
+                self._others[key] = self._shift(self.stream.area(sides.rest, whole_only=True), spans)
             rest = self._others[key]
             others = rest.change, np.where(rest.rows > 0, rest.variance, _UNKNOWN)
-        attribute = self.scene.attribute_of[[self.scene.number[subject]]]
-        return self._judge(area, spans, self._shift(area, spans), others, attribute, drifting=False)
+        attribute = self.scene.attribute_of[[self.scene.number[sides.subject]]]
+        return self._judge(area, spans, self._shift(area, spans), others, attribute, drifting)
 
     def _shift(self, area: Area, spans: Sequence[int]) -> Shift:
         return area.comparison.shift(*self.pooled(area.cells, spans))
@@ -106,13 +117,16 @@ class Look:
         shared = shift.variance + lean**2 * others_variance + (1 - lean) ** 2 * common
         error = np.sqrt(shared + (1 + lean**2) * private)
         enough = shift.rows >= self.scene.fewest
+        z = own / error * enough
         # A group that stood still while the others moved is not the one that changed.
         size = np.minimum(np.abs(own), shift.change * np.sign(own))
         material = enough & (size >= area.least)
         if drifting:
             # One change seldom moves all groups by the same amount.
-            material &= np.abs(own) >= np.abs(others_change) * 0.75
+            apart = np.abs(own) >= np.abs(others_change) * 0.75
+            material, z = material & apart, np.where(apart, z, np.clip(z, -1, 1))
         if self.stream.source == "coverage":
             material &= own < 0
         fit = own**2 / shared * (enough & (size > 0))
-        return Reading(area, spans, shift, own, error, own / error * enough, fit, enough, material)
+        strength = np.abs(z) * material / self.stream.limits[attributes, None]
+        return Reading(area, spans, shift, own, error, z, fit, enough, material, strength)

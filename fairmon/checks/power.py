@@ -75,7 +75,7 @@ def _reach(stream: Stream, names: dict[str, str], found: list[dict[str, Detectab
     error = np.sqrt(shift.variance + wobble[:, None] * shift.row_variance * shift.blur)
     for name, signal_name in names.items():
         signal = stream.names.index(signal_name)
-        level, limit = area.levels[:, :, signal], stream.limits[signal]
+        level, limit = area.levels[:, :, signal], stream.limits[attributes, signal, None]
         size: Floats = limit * error[:, :, signal]
         least, usable = area.least[:, :, signal], shift.rows[:, :, signal] >= scene.fewest
         if name == "base_rate":

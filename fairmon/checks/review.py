@@ -125,7 +125,7 @@ class _Run:
 
     def _watch(self, check: str, look: Look) -> Iterator[Finding]:
         kind: Kind = "drift" if check == "drift" else "data"
-        for before, incident in list(self._watches[check].step(look)):
+        for before, incident in self._watches[check].step(look):
             if incident == before:
                 continue
             over = is_over(incident)

@@ -49,7 +49,6 @@ class Scene:
         self.baseline_rows = np.bincount(
             self.membership.ravel(), np.tile(cell_rows, len(attributes)), len(self.subjects)
         )
-        self.watched = max(1, int(np.count_nonzero(self.baseline_rows >= self.fewest)))
         self.familiar = _made_of_known_values(baseline, cell_rows > 0)
         # Only the baseline's cells count here, so a group that appears later changes no earlier decision.
         affordable = max(8, _CELL_WINDOWS // max(1, int(np.count_nonzero(cell_rows))))

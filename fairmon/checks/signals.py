@@ -58,7 +58,7 @@ class Entries:
 
     @cached_property
     def percentile(self) -> Floats:
-        return self._ruler.percentiles[self._bin]
+        return np.asarray(self._ruler.percentiles[self._bin])
 
     @cached_property
     def score(self) -> Floats:
@@ -104,15 +104,15 @@ class Signal:
 # Scores need no label and are precise, so they are quick on a small share. The labelled causes get the most.
 _SIGNALS: dict[Source, tuple[Signal, ...]] = {
     "scores": (
-        Signal("mean_score", lambda e: e.score, "rows", "score", 0.10, is_cause=True),
-        Signal("spread", lambda e: 2 * np.abs(e.offset), "rows", "absolute", 0.04),
-        Signal("selection_rate", lambda e: e.decision, "rows", "rate", 0.02, needs_decision=True),
+        Signal("mean_score", lambda e: e.score, "rows", "score", 0.05, is_cause=True),
+        Signal("spread", lambda e: 2 * np.abs(e.offset), "rows", "absolute", 0.02),
+        Signal("selection_rate", lambda e: e.decision, "rows", "rate", 0.01, needs_decision=True),
         Signal("percentile", lambda e: e.percentile, "rows", "absolute", 0.0),
     ),
     "labels": (
         Signal("base_rate", lambda e: e.outcome, "labelled", "rate", 0.30, is_cause=True),
         Signal("residual", lambda e: e.residual, "labelled", "base_rate", 0.04),
-        Signal("ranking", lambda e: e.residual * e.offset, "labelled", "auroc", 0.40, is_cause=True),
+        Signal("ranking", lambda e: e.residual * e.offset, "labelled", "auroc", 0.48, is_cause=True),
         Signal("bend", lambda e: e.residual * (2 * np.abs(e.offset) - 0.5), "labelled", "auroc", 0.04),
         Signal("mean_score_positive", lambda e: e.score, "positives", "score", 0.01),
         Signal("mean_score_negative", lambda e: e.score, "negatives", "score", 0.01),

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.special import ndtri
 
 from fairmon.arrays import Bools, Floats, Ints, ratio
 from fairmon.checks.findings import Source
 from fairmon.checks.scene import FEWEST_ROWS, Scene
 from fairmon.checks.signals import Entries, least_changes, signals_of, sum_signals
+from fairmon.stats.budget import critical_z
 from fairmon.stats.change import PARTS, TOTAL, WEIGHT, Comparison, remainder, wobble
 from fairmon.tally import Tally
 
@@ -48,13 +48,14 @@ class Stream:
 
     @cached_property
     def limits(self) -> Floats:
-        """For each signal, the z at which a year's tests together stay within the budget (Bonferroni)."""
+        """[attribute, signal]: the z at which a year's tests of all groups stay within the budget."""
         scene = self.scene
-        tests = 2 * scene.calendar.per_year * scene.watched * len(scene.spans)
-        shares = np.array([signal.budget for signal in self.signals])
-        return np.asarray(
-            -ndtri(np.minimum(scene.config.alerts.false_alarms_per_year * shares / tests, 0.01))
-        )
+        # An intersection overlaps groups that are watched too, and there are many, so each gets less.
+        weights = np.array([1 / max(1, len(each.columns)) for each in scene.history.attributes])
+        total = max(1.0, weights[scene.attribute_of] @ (scene.baseline_rows >= scene.fewest))
+        per_window = scene.config.alerts.false_alarms_per_year / scene.calendar.per_year
+        shares = np.outer(weights / total, [signal.budget for signal in self.signals])
+        return critical_z(per_window * shares, scene.spans)
 
     @cached_property
     def baseline(self) -> Floats:

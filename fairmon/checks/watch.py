@@ -8,7 +8,7 @@ import numpy as np
 from fairmon.arrays import Bools
 from fairmon.checks.findings import Account, Incident, Peak, Subject
 from fairmon.checks.locate import locate, onset
-from fairmon.checks.look import Look, Reading
+from fairmon.checks.look import Look, Reading, Sides
 from fairmon.checks.scene import Scene
 
 # Takes an incident, the look, the incident's own cells, and their figures; returns it with its causes.
@@ -24,21 +24,17 @@ class Watch:
     def __init__(self, scene: Scene, incidents: Sequence[Incident], diagnose: Diagnose | None = None) -> None:
         self.scene, self.incidents, self._diagnose = scene, list(incidents), diagnose
 
-    def step(self, look: Look) -> Iterator[tuple[Incident | None, Incident]]:
+    def step(self, look: Look) -> list[tuple[Incident | None, Incident]]:
         """Each incident as it was, if it was, and as it is. One that `is_over` leaves the list."""
-        for before in list(self.incidents):
-            others = [incident for incident in self.incidents if incident is not before]
-            after = self._follow(self._correct(before, others, look), others, look)
-            self.incidents = [after if incident is before else incident for incident in self.incidents]
-            yield before, after
-        # Their cells stay out of this look's search; from the next, a hold keeps the old windows out.
-        for _ in range(_MOST_PER_LOOK):
-            if (found := self._search(look)) is None:
-                break
-            found = self._follow(found, self.incidents, look)
-            self.incidents.append(found)
-            yield None, found
-        self.incidents = [incident for incident in self.incidents if not is_over(incident)]
+        earlier, incidents = list(self.incidents), self.incidents
+        for index, incident in enumerate(earlier):
+            incidents[index] = self._correct(incident, [*incidents[:index], *incidents[index + 1 :]], look)
+        while len(incidents) < len(earlier) + _MOST_PER_LOOK and (found := self._search(look)):
+            incidents.append(found)
+        for index, incident in enumerate(incidents):
+            incidents[index] = self._follow(incident, [*incidents[:index], *incidents[index + 1 :]], look)
+        self.incidents = [incident for incident in incidents if not is_over(incident)]
+        return [*zip(earlier, incidents, strict=False), *((None, new) for new in incidents[len(earlier) :])]
 
     def _cells(self, subject: Subject) -> Bools:
         return self.scene.cells_of(subject) & self.scene.familiar
@@ -71,7 +67,7 @@ class Watch:
         taken = [incident.subject for incident in self.incidents]
         for cells, drifting in self._areas(self.incidents):
             reading = look.groups(cells, look.spans, drifting)
-            strength = np.abs(reading.z) / stream.limits * reading.material
+            strength = reading.strength
             if drifting:
                 strength *= [signal.is_cause for signal in stream.signals]
                 strength *= reading.shift.change**2 >= _QUIET**2 * reading.shift.variance
@@ -82,17 +78,23 @@ class Watch:
                 continue
             seen_in = scene.subjects[reading.area.groups[row]]
             subject = locate(look, reading, span, signal, seen_in, taken, stay=False)
-            since = onset(look, subject, *self._sides(subject, self.incidents), signal, look.window)
+            since = onset(look, self._sides(subject, self.incidents), signal, look.window)
             row = int(np.searchsorted(reading.area.groups, scene.number[subject]))
             at = (row, span, signal)
             peak = Peak(stream.names[signal], float(reading.own[at]), abs(float(reading.z[at])), look.window)
             return Incident(subject, since, look.window, {stream.source: peak})
         return None
 
-    def _sides(self, subject: Subject, others: Sequence[Incident]) -> tuple[Bools, Bools]:
-        """The cells that speak for an incident, and those that have none."""
+    def _sides(self, subject: Subject, others: Sequence[Incident]) -> Sides:
         own, cells = self._own(subject, others), self._cells(subject)
-        return own if own.any() else cells, self._steady(others) & ~cells
+        own = own if own.any() else cells
+        wider = [other for other in others if not (cells & ~self.scene.cells_of(other.subject)).any()]
+        if wider:
+            parent = min(wider, key=lambda other: self._cells(other.subject).sum())
+            rest = self._own(parent.subject, [other for other in others if other is not parent]) & ~cells
+            if rest.any():
+                return Sides(subject, own, rest, drifting=True)
+        return Sides(subject, own, self._steady(others) & ~cells, drifting=False)
 
     def _correct(self, incident: Incident, others: Sequence[Incident], look: Look) -> Incident:
         """The first evidence can point at a part of the group that changed, or at one that contains it."""
@@ -105,28 +107,29 @@ class Watch:
         home = next((area for area in self._areas(others) if (area[0] & cells).any()), None)
         if home is not None:
             reading = look.groups(home[0], [min(look.reach, look.window - incident.since + 1)], home[1])
-            if np.abs(reading.z[:, 0, signal]).max() >= look.stream.limits[signal]:
+            if reading.strength[:, 0, signal].max() >= 1:
                 subject = locate(
                     look, reading, 0, signal, subject, [each.subject for each in others], stay=True
                 )
-        since = onset(look, subject, *self._sides(subject, others), signal, incident.opened)
+        since = onset(look, self._sides(subject, others), signal, incident.opened)
         if subject == incident.subject:
             return replace(incident, since=since)
         return Incident(subject, since, incident.opened, {source: replace(peak, z=0.0)})
 
     def _follow(self, incident: Incident, others: Sequence[Incident], look: Look) -> Incident:
         stream, source = look.stream, look.stream.source
-        cells, steady = self._sides(incident.subject, others)
+        sides = self._sides(incident.subject, others)
         # Labels that lag may not have reached the start yet, and can still show an earlier change.
         age = min(look.reach, look.window - incident.since + 1)
         spans = [*(span for span in look.spans if span < age), age] if age > 0 else look.spans
-        reading = look.whole(incident.subject, cells, steady, spans)
-        strength = np.abs(reading.z[0]) / stream.limits * reading.material[0]
+        reading = look.whole(sides, spans)
+        strength = reading.strength[0]
         if not reading.enough[0].any() or (age <= 0 and strength.max() < 1):
             return incident
 
-        # The figures are those since the start, unless something further shows only in the newest windows.
-        newer = strength * (strength[-1] < 1) if age > 0 else strength
+        # The figures are those since the start, unless a further cause shows only in the newest windows.
+        causes = [signal.is_cause for signal in stream.signals]
+        newer = strength * (strength[-1] < 1) * causes if age > 0 else strength
         span = int(np.argmax(newer.max(axis=1))) if newer.max() >= 1 else len(spans) - 1
         peak = incident.peaks.get(source)
         if strength[span].max() >= 1 or (peak and peak.z == 0):
@@ -145,14 +148,21 @@ class Watch:
             for signal, name in enumerate(stream.names)
             if reading.enough[0, span, signal]
         }
-        account = Account(look.window - spans[span] + 1, look.window, moves)
+        left_out = self._cells(incident.subject) & ~sides.own
+        without = tuple(
+            other.subject
+            for other in (others if left_out.any() else ())
+            if (self.scene.cells_of(other.subject) & left_out).any()
+            and not (self.scene.cells_of(other.subject) & sides.own).any()
+        )
+        account = Account(look.window - spans[span] + 1, look.window, moves, without)
         # Once a change fades, keep the figures that describe it rather than water them down.
         fading = peak is not None and np.abs(reading.z[0]).max() < 0.9 * peak.z
         if fading and source in incident.accounts and newer.max() < 1:
             return incident
         incident = replace(incident, since=min(incident.since, account.first))
         if self._diagnose:
-            return self._diagnose(incident, look, cells, account)
+            return self._diagnose(incident, look, sides.own, account)
         return replace(incident, accounts={**incident.accounts, source: account})
 
 

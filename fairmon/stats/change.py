@@ -76,8 +76,10 @@ class Comparison:
         scale = ratio(1.0, now[:, WEIGHT], 0.0)
         before = (expected + lumped * self._lump_mean) * scale
         change = now[:, TOTAL] * scale - before
-        # The larger variance keeps rare events' tails in check; the last term covers two constant samples.
-        row_variance = np.maximum(np.maximum(_row_variance(now), self._row_variance), change**2 / 4 + _TINY)
+        # With this much of a larger variance, z stays under the likelihood ratio's even for rare events.
+        newer = (1 + ratio(now[:, ROWS], now[:, ROWS] + self.baseline[:, ROWS], 0.0)) / 3
+        row_variance = self._row_variance + newer * np.maximum(_row_variance(now) - self._row_variance, 0.0)
+        row_variance = np.maximum(row_variance, change**2 / 4 + _TINY)  # for two constant samples
         span_variance = row_variance * _noise(now)
         return Shift(
             rows=np.minimum(now[:, ROWS], self.baseline[:, ROWS]) * (scale > 0),

@@ -1,0 +1,154 @@
+"""The cases of the test bed, and what is measured on them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from benchmarks.testbed.world import (
+    RACES,
+    Change,
+    Effect,
+    World,
+    case_mix,
+    label_shift,
+    rate_times,
+    reshaped_roc,
+    score_shift,
+    share_times,
+    weaker_ranking,
+)
+from fairmon.alerts import State, assess
+from fairmon.alerts.ledger import Ledger
+from fairmon.checks.findings import Cause, LimitMemory, Memory
+from fairmon.checks.review import review
+
+RARE = {race: (share, mean - 4.45) for race, (share, mean) in RACES.items()}  # a base rate of 1%
+FAR_APART = {**RACES, "B": (0.20, 1.0), "C": (0.15, -2.5)}
+# 32 races by 2 sexes, with their intersections and everyone together, are 99 groups; 33 are 102.
+_SIZES = 1 / np.arange(2, 35)
+MANY = {f"R{index}": (size / _SIZES.sum(), -1 + index % 5 / 8) for index, size in enumerate(_SIZES.tolist())}
+ONSET = 4  # windows after the baseline
+
+STEADY = {
+    "500 rows a week": World(500),
+    "5,000 rows a week": World(),
+    "200,000 rows a week": World(200_000),
+    "1% outcome": World(races=RARE),
+    "daily windows": World(5_000 / 7, windows=365, baseline=91, settings={"window": "day"}),
+    "102 groups": World(races=MANY),
+    "wobble, 50,000 rows": World(50_000, wobble=0.05),
+    "wobble, 200,000 rows": World(200_000, wobble=0.05),
+    "common wobble, 50,000 rows": World(50_000, common_wobble=0.1),
+    "large steady gaps": World(50_000, races=FAR_APART),
+    "shares shift": World(
+        50_000,
+        races=FAR_APART,
+        changes=[Change(share_times(3), "B", "F", ONSET), Change(share_times(0.5), "A", first=ONSET)],
+    ),
+    "rank scores": World(settings={"score_type": "rank", "threshold": 0.5}),
+    "validation set": World(settings={"baseline": {"source": "validation"}}),
+    "4 baseline weeks": World(baseline=4),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    world: World
+    cause: Cause
+
+
+def _case(
+    effect: Effect, cause: Cause, race: str | None = "C", sex: str | None = None, world: World | None = None
+) -> Case:
+    changes = [Change(effect, race, sex, ONSET)]
+    return Case(replace(world or World(), windows=ONSET + 26, changes=changes), cause)
+
+
+CHANGED = {
+    "label shift +0.08": _case(label_shift(0.08), "base_rate_drift"),
+    "label shift +0.05": _case(label_shift(0.05), "base_rate_drift"),
+    "case mix +0.3": _case(case_mix(0.3), "base_rate_drift"),
+    "AUROC −0.08": _case(weaker_ranking(0.08), "roc_divergence"),
+    "AUROC −0.05": _case(weaker_ranking(0.05), "roc_divergence"),
+    "AUROC −0.08, scores spread": _case(weaker_ranking(0.08, same_spread=False), "roc_divergence"),
+    "AUROC −0.05, scores spread": _case(weaker_ranking(0.05, same_spread=False), "roc_divergence"),
+    "scores +0.3": _case(score_shift(0.3), "score_shift"),
+    "scores stretched ×1.4": _case(score_shift(0, 1.4), "score_shift"),
+    "1% outcome doubles, 20,000 rows": _case(
+        rate_times(2), "base_rate_drift", world=World(20_000, races=RARE)
+    ),
+    "ROC reshaped, 20,000 rows": _case(reshaped_roc(1.5), "roc_divergence", world=World(20_000)),
+    "reference: label shift +0.05": _case(label_shift(0.05), "base_rate_drift", "A"),
+    "reference: AUROC −0.05": _case(weaker_ranking(0.05), "roc_divergence", "A"),
+    "intersection: label shift +0.08": _case(label_shift(0.08), "base_rate_drift", "C", "F"),
+    "intersection: scores +0.3": _case(score_shift(0.3), "score_shift", "C", "F"),
+    "one sex: case mix +0.3": _case(case_mix(0.3), "base_rate_drift", None, "F"),
+    "everyone: label shift +0.05": _case(label_shift(0.05), "base_rate_drift", None),
+    "everyone: scores +0.5, 200,000 rows": _case(score_shift(0.5), "score_shift", None, world=World(200_000)),
+    "label shift +0.08, wobble": _case(
+        label_shift(0.08), "base_rate_drift", world=World(50_000, wobble=0.05)
+    ),
+    "label shift +0.05, common wobble": _case(
+        label_shift(0.05), "base_rate_drift", world=World(50_000, common_wobble=0.1)
+    ),
+}
+
+LASTS = 6
+ENDING = {
+    name: World(windows=ONSET + LASTS + 16, changes=[Change(effect, "C", None, ONSET, ONSET + LASTS - 1)])
+    for name, effect in {
+        "label shift +0.15 ends": label_shift(0.15),
+        "AUROC −0.15 ends": weaker_ranking(0.15),
+        "scores +0.6 ends": score_shift(0.6),
+    }.items()
+}
+
+
+def false_alarms(world: World, seeds: Iterable[int]) -> list[int]:
+    """The drift alerts that open in each run."""
+    states = (assess(world.draw(seed).history(), world.config, State())[0] for seed in seeds)
+    return [sum(alert.kind == "drift" for alert in state.alerts) for state in states]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    delay: float = np.inf  # the first changed window counts as 1
+    right_cause: bool = False  # eight windows after opening, and no other
+    wrong_cause: bool = False  # ever
+    placed_at_once: bool = False  # the first alert opened on the group that changed
+    one_alert: bool = False  # in the end there is one alert, on that group
+    start_error: float = np.inf
+
+
+def outcome(case: Case, seed: int) -> Outcome:
+    """The checks' findings are what `assess` folds into alerts, and show what was said along the way."""
+    world, (change,) = case.world, case.world.changes
+    start = world.first + change.first
+    findings = review(world.draw(seed).history(), world.config, Memory(), LimitMemory()).findings
+    story = [(each.window, each.incident) for each in findings if each.incident and each.window >= start]
+    if not story:
+        return Outcome()
+    ledger = Ledger((), world.config)
+    for finding in findings:
+        ledger.record(finding)
+    opened, first = story[0]
+    later = [each for window, each in story if window <= opened + 8 and each.opened == first.opened][-1]
+    return Outcome(
+        delay=opened - start + 1,
+        right_cause=later.causes == (case.cause,),
+        wrong_cause=any(set(incident.causes) - {case.cause} for _, incident in story),
+        placed_at_once=first.subject == change.subject,
+        one_alert=[(alert.attribute, alert.group) for alert in ledger.alerts] == [change.subject],
+        start_error=abs(later.since - start),
+    )
+
+
+def windows_to_resolve(world: World, seed: int) -> float:
+    """The first unchanged window counts as 1. Infinite unless the change gave exactly one alert."""
+    alerts = assess(world.draw(seed).history(), world.config, State())[0].alerts
+    after = range(world.first + world.changes[0].last + 1, world.first + world.windows)
+    labels = [world.config.spec.calendar.label(window) for window in after]
+    if len(alerts) != 1 or alerts[0].resolved not in labels:
+        return np.inf
+    return labels.index(alerts[0].resolved) + 1
