@@ -1,5 +1,6 @@
 """Metrics and gaps under the keys that the dashboards use, and which of them are charted."""
 
+import math
 from collections.abc import Mapping
 
 from fairmon.catalog import GAPS, METRICS, Metric
@@ -8,6 +9,8 @@ from fairmon.stats.estimate import Estimate
 from fairmon.stats.measure import Panel
 
 FIGURES: Mapping[str, Metric] = METRICS | {f"gap/{name}": metric for name, metric in GAPS.items()}
+PERCENTAGES = {key for key, metric in METRICS.items() if metric.interval == "Wilson"}
+_SIGNED = {"calibration_bias", *FIGURES.keys() - METRICS.keys() - {"gap/impact_ratio", "gap/roc_area"}}
 
 _SECTIONS = {
     "Base rates and ranking": ("base_rate", "auroc", "gap/tension"),
@@ -39,3 +42,14 @@ def sections(spec: Spec, compared: bool) -> dict[str, list[str]]:
         for heading, keys in _SECTIONS.items()
     }
     return {heading: keys for heading, keys in charts.items() if keys}
+
+
+def number(key: str, value: float) -> str:
+    """As a reader expects it: rates as percentages, and a sign where it matters."""
+    if not math.isfinite(value):
+        return "–"
+    if FIGURES[key].is_count:
+        return f"{value:,.0f}"
+    if key in PERCENTAGES:
+        return f"{value:.1%}"
+    return format(value, "+z.3f" if key in _SIGNED else "z.3f").replace("-", "−")

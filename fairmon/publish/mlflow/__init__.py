@@ -1,6 +1,7 @@
 """Publishes to MLflow: a run for each group, a saved view for each attribute, and an overview run."""
 
 from fairmon.config import Config
+from fairmon.publish import report
 from fairmon.publish.mlflow import address, views
 from fairmon.publish.mlflow.series import replan
 from fairmon.publish.record import Ledger, Record, fingerprint
@@ -10,7 +11,7 @@ def publish(record: Record, ledger: Ledger) -> None:
     """Logs what is new. Where nothing is, MLflow is not even imported."""
     config = record.config
     destination = address.destination(config)
-    stamp = fingerprint(record.stamp, destination)
+    stamp = fingerprint(report.stamp(record), destination)
     notes = _notes(config, ledger)
     if notes.get("stamp") == stamp:
         return

@@ -4,6 +4,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, RunTag
 
 from fairmon.config import Config
+from fairmon.publish import report
 from fairmon.publish.mlflow import views
 from fairmon.publish.record import Record
 from fairmon.publish.text import markdown
@@ -25,6 +26,7 @@ def update_overview(client: MlflowClient, run: Run, record: Record) -> None:
     tags = {"mlflow.note.content": _note(record), "fairmon.open_alerts": str(len(record.open_alerts))}
     client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
     client.log_dict(run.info.run_id, {"alerts": list(record.alerts)}, "alerts.json")
+    client.log_text(run.info.run_id, report.current_html(record), "report.html")
 
 
 def _note(record: Record) -> str:

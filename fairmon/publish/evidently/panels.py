@@ -1,0 +1,69 @@
+"""A monitor's Evidently project and its dashboard: a tab for each attribute."""
+
+import uuid
+from typing import Any
+
+from fairmon.groups import EVERYONE
+from fairmon.publish import figures
+from fairmon.publish.record import fingerprint
+from fairmon.spec import JOINER, Spec
+
+METRIC_TYPE = "evidently:metric_v2:GroupMetric"
+MOST_GROUPS = 100  # of one attribute
+
+
+def stable_id(*parts: object) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"fairmon/{fingerprint(*parts)}"))
+
+
+def is_stable_id(text: str) -> bool:
+    """Evidently's own ids are of version 7."""
+    return text[13:15] == "-5"
+
+
+def project(monitor: str) -> dict[str, Any]:
+    return {
+        "id": stable_id(monitor),
+        "name": monitor,
+        "description": "Fairness by group, window by window, from fairmon.",
+        "version": "2",
+    }
+
+
+def charted(spec: Spec, attribute: str) -> list[str]:
+    return [key for keys in figures.sections(spec, attribute != EVERYONE).values() for key in keys]
+
+
+def dashboard(spec: Spec) -> dict[str, Any]:
+    tabs = {
+        attribute: [_panel(attribute, key) for key in charted(spec, attribute)]
+        for attribute in [*map(JOINER.join, spec.attributes), EVERYONE]
+    }
+    return {
+        "tabs": [
+            {
+                "id": stable_id("tab", attribute),
+                "title": "everyone" if attribute == EVERYONE else attribute,
+                "panels": [panel["id"] for panel in panels],
+            }
+            for attribute, panels in tabs.items()
+        ],
+        "panels": [panel for panels in tabs.values() for panel in panels],
+    }
+
+
+def _panel(attribute: str, key: str) -> dict[str, Any]:
+    return {
+        "id": stable_id("panel", attribute, key),
+        "title": figures.title(key),
+        "subtitle": figures.FIGURES[key].meaning,
+        "size": "half",
+        "values": [
+            {
+                "legend": "{{group}}",
+                "metric": METRIC_TYPE,
+                "metric_labels": {"metric": key, "attribute": attribute},
+            }
+        ],
+        "plot_params": {"plot_type": "line"},
+    }

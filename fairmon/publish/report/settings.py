@@ -1,0 +1,59 @@
+"""The settings that a reader needs. Sources and channels may hold secrets, and stay out."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from fairmon.config import Config
+from fairmon.groups import Attribute
+from fairmon.spec import Spec
+from fairmon.windows import Calendar
+
+
+def period(calendar: Calendar, first: int, last: int) -> str:
+    """From the first day to the last, both included."""
+    start, stop = (
+        moment.astimezone(calendar.zone)
+        for moment in (calendar.start(first), calendar.end(last) - timedelta(minutes=1))
+    )
+    time = " %H:%M" if calendar.unit == "hour" else ""
+    return " to ".join(f"{moment.day} {moment.strftime('%b %Y' + time)}" for moment in (start, stop))
+
+
+def audit_settings(spec: Spec, attributes: Sequence[Attribute], min_group_size: int) -> dict[str, str]:
+    decision = "none" if spec.threshold is None else f"positive when the score is {spec.threshold:g} or more"
+    settings = {
+        "Score": f"{spec.score} ({'a probability' if spec.is_probability else 'a rank'})",
+        "Outcome": spec.label + (f", positive when {spec.positive_label}" if spec.positive_label else ""),
+        "Decision": f"as logged in {spec.decision}" if spec.decision else decision,
+        "Favourable decision": spec.favourable,
+        "Weights": spec.weight,
+        "Filter": spec.where,
+        "Windows": spec.time and f"one {spec.calendar.unit}, in {spec.calendar.timezone}, by {spec.time}",
+        "Reference groups": "; ".join(
+            f"{attribute.name}: {attribute.reference_name}"
+            for attribute in attributes
+            if attribute.reference_name
+        ),
+        "Smallest group shown": f"{max(min_group_size, 1):,} rows",
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
+def monitor_settings(config: Config, attributes: Sequence[Attribute]) -> dict[str, str]:
+    spec, windows = config.spec, config.baseline_windows
+    limits = (
+        f"{name} {word} {bound:g}"
+        for name, limit in config.alerts.limits.items()
+        for word, bound in (("at least", limit.min), ("at most", limit.max))
+        if bound is not None
+    )
+    settings = {
+        "Baseline": period(spec.calendar, windows[0], windows[-1]) if windows else "a validation set",
+        "Label horizon": f"{spec.horizon / timedelta(days=1):.4g} days" if spec.horizon else "",
+        "Missing labels": "negative after the horizon" if config.labels.missing == "negative" else "",
+        "False-alarm budget": f"{config.alerts.false_alarms_per_year:g} a year, for all drift alerts",
+        "Least change for an alert": f"{config.alerts.min_change:g}",
+        "Limits": "; ".join(limits),
+    }
+    shared = audit_settings(spec, attributes, config.min_group_size)
+    return shared | {name: value for name, value in settings.items() if value}
