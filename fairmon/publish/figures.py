@@ -13,10 +13,10 @@ PERCENTAGES = {key for key, metric in METRICS.items() if metric.interval == "Wil
 _SIGNED = {"calibration_bias", *FIGURES.keys() - METRICS.keys() - {"gap/impact_ratio", "gap/roc_area"}}
 
 _SECTIONS = {
-    "Base rates and ranking": ("base_rate", "auroc", "gap/tension"),
-    "Error rates": ("fpr", "fnr", "selection_rate"),
-    "Calibration": ("calibration_bias", "calibration_slope", "calibration_error"),
-    "Scores and volume": ("mean_score", "count", "label_coverage"),
+    "Base rates and ranking": ("base_rate", "auroc"),
+    "Error rates": ("fpr", "fnr"),
+    "Calibration and tension": ("calibration_bias", "gap/tension", "calibration_slope", "calibration_error"),
+    "Scores and volume": ("selection_rate", "mean_score", "count", "label_coverage"),
 }
 
 

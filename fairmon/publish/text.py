@@ -3,6 +3,11 @@
 import re
 
 
+def script_safe(text: str) -> str:
+    """Evidently's HTML export puts text into a script unescaped. An invisible joiner keeps it from ending that."""
+    return re.sub(r"<(?=[/!])", "<\u2060", text)
+
+
 def markdown(text: str) -> str:
     """Character references for punctuation: MLflow's and Evidently's dialects disagree on backslashes."""
     return re.sub(r"[\\`*_{}\[\]<>()#+!|~&$:@=]", lambda mark: f"&#{ord(mark[0])};", " ".join(text.split()))

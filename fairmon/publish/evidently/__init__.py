@@ -19,6 +19,12 @@ def workspace(state_dir: Path) -> Path:
     return state_dir / "evidently"
 
 
+def projects(state_dir: Path, monitor: str | None) -> dict[str, str]:
+    """The ids of the projects in the workspace, by name: one monitor's, or all."""
+    files = workspace(state_dir).glob(f"{panels.stable_id(monitor) if monitor else '*'}/metadata.json")
+    return dict(sorted((json.loads(file.read_bytes())["name"], file.parent.name) for file in files))
+
+
 def publish(record: Record, ledger: Ledger) -> None:
     config, notes = record.config, ledger.get("notes", {})
     project = workspace(config.state_dir) / panels.stable_id(config.name)

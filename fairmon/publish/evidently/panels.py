@@ -1,4 +1,4 @@
-"""A monitor's Evidently project and its dashboard: a tab for each attribute."""
+"""A monitor's Evidently project and its dashboard."""
 
 import uuid
 from typing import Any
@@ -35,8 +35,9 @@ def charted(spec: Spec, attribute: str) -> list[str]:
 
 
 def dashboard(spec: Spec) -> dict[str, Any]:
+    """A tab for each attribute. The open-source UI shows them one under another, so each has a heading."""
     tabs = {
-        attribute: [_panel(attribute, key) for key in charted(spec, attribute)]
+        attribute: [_heading(attribute), *(_panel(attribute, key) for key in charted(spec, attribute))]
         for attribute in [*map(JOINER.join, spec.attributes), EVERYONE]
     }
     return {
@@ -52,15 +53,26 @@ def dashboard(spec: Spec) -> dict[str, Any]:
     }
 
 
+def _heading(attribute: str) -> dict[str, Any]:
+    return {
+        "id": stable_id("heading", attribute),
+        "title": "Everyone together" if attribute == EVERYONE else f"By {attribute}",
+        "subtitle": "Small groups, and outcomes that are not yet final, are left out.",
+        "size": "full",
+        "values": [],
+        "plot_params": {"plot_type": "text"},
+    }
+
+
 def _panel(attribute: str, key: str) -> dict[str, Any]:
     return {
         "id": stable_id("panel", attribute, key),
-        "title": figures.title(key),
+        "title": figures.title(key) + ("" if attribute == EVERYONE else f" by {attribute}"),
         "subtitle": figures.FIGURES[key].meaning,
         "size": "half",
         "values": [
             {
-                "legend": "{{group}}",
+                "legend": "everyone" if attribute == EVERYONE else "{{group}}",
                 "metric": METRIC_TYPE,
                 "metric_labels": {"metric": key, "attribute": attribute},
             }

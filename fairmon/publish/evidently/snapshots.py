@@ -10,6 +10,7 @@ from fairmon.groups import EVERYONE, Attribute
 from fairmon.publish import figures
 from fairmon.publish.evidently.panels import METRIC_TYPE, MOST_GROUPS, charted, stable_id
 from fairmon.publish.record import Record
+from fairmon.publish.text import script_safe
 from fairmon.tally import Tally
 
 Table = Mapping[str, Mapping[str, float]]  # by group, then by key
@@ -28,6 +29,10 @@ def snapshots_from(record: Record, first: int) -> Iterator[tuple[int, dict[str, 
                 for key in charted(history.spec, panel.attribute.name)
                 if window <= final or not figures.FIGURES[key].label
             }
+            for key, values in due.items():
+                # Evidently colours lines in order, so a reference without one would shift the others' colours.
+                if key.startswith("gap/") and not all(map(math.isnan, values)):
+                    values[panel.attribute.reference] = 0.0
             tables[panel.attribute.name] = {
                 name: {key: values[group] for key, values in due.items() if math.isfinite(values[group])}
                 for group, name in named.items()
@@ -84,11 +89,13 @@ def _widget(attribute: str, table: Table) -> dict[str, Any]:
     return {
         "type": "table",
         "id": stable_id("table", attribute),
-        "title": "Everyone" if attribute == EVERYONE else attribute,
+        "title": "Everyone" if attribute == EVERYONE else script_safe(attribute),
         "size": 2,
         "params": {
             "header": ["Group", *map(figures.title, keys)],
-            "data": [[group, *_cells(values, keys)] for group, values in table.items() if values],
+            "data": [
+                [script_safe(group), *_cells(values, keys)] for group, values in table.items() if values
+            ],
         },
     }
 

@@ -1,16 +1,17 @@
 """A client that fails fast and says nothing, and the monitor's experiment."""
 
+import json
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
 from fairmon.config import Config
-from fairmon.publish.mlflow import address
+from fairmon.publish.mlflow import address, views
 from fairmon.publish.quiet import environment_defaults, silenced
 from fairmon.publish.record import fingerprint
 
@@ -31,14 +32,18 @@ _DEFAULTS = {
 _EMBEDDED_DEFAULTS = {"MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool"}
 
 
+def connect(config: Config) -> AbstractContextManager["MlflowClient"]:
+    return connect_to(address.chosen_uri(config), config.state_dir)
+
+
 @contextmanager
-def connect(config: Config) -> Iterator["MlflowClient"]:
-    uri = address.chosen_uri(config)
+def connect_to(uri: str | None, state_dir: Path) -> Iterator["MlflowClient"]:
+    """Without a URI, to the embedded store."""
     with environment_defaults(_DEFAULTS | ({} if uri else _EMBEDDED_DEFAULTS)):
         from mlflow import MlflowClient
 
         with silenced("mlflow", "alembic", "urllib3"):
-            uri = uri or embedded_uri(config.state_dir)
+            uri = uri or embedded_uri(state_dir)
             yield MlflowClient(uri, uri)
 
 
@@ -101,3 +106,27 @@ def open_experiment(client: "MlflowClient", config: Config) -> "Experiment":
     if experiment.lifecycle_stage == "deleted":  # it keeps its name, so it cannot be made anew
         client.restore_experiment(experiment.experiment_id)
     return experiment
+
+
+def saved_views(client: "MlflowClient", server: str, config: Config | None) -> dict[str, str]:
+    """Links by name: to one monitor's views, or to all that are fairmon's. Empty if the server is down."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        if config:
+            experiments = [client.get_experiment_by_name(address.experiment_name(config))]
+        else:
+            experiments = list(client.search_experiments())
+    except MlflowException:
+        return {}
+    prefix = views.TAG_PREFIX + (views.id_prefix(config.name) if config else "fairmon-")
+    links = {
+        json.loads(view)["name"]: views.view_url(
+            server, experiment.experiment_id, tag[len(views.TAG_PREFIX) :]
+        )
+        for experiment in experiments
+        if experiment
+        for tag, view in experiment.tags.items()
+        if tag.startswith(prefix)
+    }
+    return dict(sorted(links.items()))

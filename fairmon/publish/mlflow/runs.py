@@ -13,6 +13,7 @@ from fairmon.publish.colours import colours
 from fairmon.publish.mlflow.series import Plan, Promise, Series, series_from
 from fairmon.publish.mlflow.views import VIEW_TAG, view_id
 from fairmon.publish.record import Record, fingerprint
+from fairmon.spec import JOINER
 from fairmon.windows import POOLED
 
 OVERVIEW = "overview"
@@ -84,8 +85,9 @@ class Runs:
             "fairmon.group": series.group,
             VIEW_TAG: view_id(self.record.config.name, series.attribute),
         }
-        title = "everyone" if series.attribute == EVERYONE else f"{series.group} ({series.attribute})"
-        return self._create(title, name, tags)
+        title = "everyone" if series.attribute == EVERYONE else f"{series.attribute}: {series.group}"
+        # An intersection's name is long enough for a legend as it is.
+        return self._create(series.group if JOINER in series.attribute else title, name, tags)
 
     def _create(self, title: str, name: str, tags: Mapping[str, str]) -> Run:
         monitor = self.record.config.name

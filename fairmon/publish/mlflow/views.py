@@ -25,9 +25,9 @@ def id_prefix(monitor: str) -> str:
     return f"fairmon-{fingerprint(monitor)[:8]}-"
 
 
-def view_url(server: str, experiment_id: str, monitor: str, attribute: str) -> str:
+def view_url(server: str, experiment_id: str, view: str) -> str:
     return (
-        f"{server}/#/experiments/{experiment_id}/runs?viewStateShareKey={view_id(monitor, attribute)}"
+        f"{server}/#/experiments/{experiment_id}/runs?viewStateShareKey={view}"
         "&compareRunsMode=CHART&workflowType=machine_learning"
     )
 
@@ -51,7 +51,7 @@ def view_state(monitor: str, attribute: str, spec: Spec) -> dict[str, Any]:
     headings = dict.fromkeys(sections, True) | {"Model metrics": False, "gap": False}
     return {
         "searchFilter": f"tags.`{VIEW_TAG}` = '{view_id(monitor, attribute)}'",
-        "orderByKey": "attributes.run_name",
+        "orderByKey": "tags.`mlflow.runName`",
         "orderByAsc": True,
         "startTime": "ALL",
         "lifecycleFilter": "Active",
@@ -63,7 +63,7 @@ def view_state(monitor: str, attribute: str, spec: Spec) -> dict[str, Any]:
         "autoRefreshEnabled": False,
         "globalLineChartConfig": {"xAxisKey": "time", "lineSmoothness": 0, "selectedXAxisMetricKey": ""},
         "compareRunSections": [
-            {"uuid": heading, "name": heading, "display": unfolded, "isReordered": True}
+            {"uuid": heading, "name": heading, "display": unfolded, "isReordered": True, "columns": 2}
             for heading, unfolded in headings.items()
         ],
         "compareRunCharts": [_chart(heading, key) for heading, keys in sections.items() for key in keys],
@@ -76,7 +76,6 @@ def _chart(heading: str, key: str) -> dict[str, Any]:
         "type": "LINE",
         "metricSectionId": heading,
         "metricKey": key,
-        "displayName": figures.title(key),
         "deleted": False,
         "isGenerated": False,
         "runsCountToCompare": 100,

@@ -49,9 +49,15 @@ class Trends:
     @cached_property
     def axis(self) -> Axis:
         first, last = int(self.steps[0]), int(self.steps[-1])
-        length = {"hour": 16, "month": 7, "quarter": 7, "year": 4}.get(self.spec.calendar.unit, 10)
-        ticks = [(w, self.spec.calendar.label(w)[:length].replace("T", " ")) for w in (first, last)]
-        return Axis(first - 0.5, last + 0.5, ticks)
+        calendar = self.spec.calendar
+        ends = [calendar.start(window).astimezone(calendar.zone) for window in (first, last)]
+        days = (ends[1] - ends[0]).days
+        form = (
+            "%H:%M" if days < 1 else "%d %b" if days < 120 else "%Y" if calendar.unit == "year" else "%b %Y"
+        )
+        return Axis(
+            first - 0.5, last + 0.5, [(first, ends[0].strftime(form)), (last, ends[1].strftime(form))]
+        )
 
     def charts(self, cast: Cast, group: int) -> list[Chart]:
         attribute, pen = cast.panel.attribute, cast.pen(group)
@@ -67,8 +73,8 @@ class Trends:
             level = self.baseline[attribute.name][0, group, index, 0] if self.baseline else np.nan
             reach = [_typical(bound, share) for bound, share in ((lower, 0.1), (upper, 0.9))]
             extent = np.concatenate([value, theirs[:, index, 0], reach, [level]])
-            y = Axis.around(extent, percent=key in figures.PERCENTAGES, steps=3)
-            chart = Chart(figures.title(key), self.axis, y, width=200, height=112)
+            y = Axis.around(_widened(extent, key), percent=key in figures.PERCENTAGES, steps=3)
+            chart = Chart(figures.title(key), self.axis, y, width=176, height=108)
             self._backdrop(chart, figures.FIGURES[key].label)
             chart.band(self.steps, lower, upper, pen)
             chart.line("level", [self.axis.low, self.axis.high], [level, level])
@@ -100,6 +106,18 @@ class Trends:
             start = opened if since is None else since
             chart.span("episode", start - 0.5, self.axis.high if resolved is None else resolved, height=3)
             chart.flag(opened)
+
+
+def _widened(extent: Floats, key: str) -> Floats:
+    """A scale fitted to mere noise would make a steady figure look wild."""
+    known = extent[np.isfinite(extent)]
+    if not len(known) or key == "mean_score":
+        return known
+    middle = (known.min() + known.max()) / 2
+    if key == "calibration_bias":
+        return np.append(known, [middle - 0.02, middle + 0.02])
+    half = 0.25 * min(middle, 1 - middle)
+    return np.append(known, [middle - half, middle + half])
 
 
 def _typical(bounds: Floats, share: float) -> float:

@@ -1,0 +1,56 @@
+"""The MLflow plugin: `mlflow.models.evaluate(..., evaluators="fairmon", evaluator_config={"groups": [...]})`.
+
+MLflow imports this module for every evaluation, so it imports the rest of fairmon only when it is used.
+"""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mlflow.models.evaluation import EvaluationResult, ModelEvaluator
+
+
+class FairmonEvaluator(ModelEvaluator):
+    @classmethod
+    def can_evaluate(cls, *, model_type: str, evaluator_config: Any, **_: Any) -> bool:
+        return (
+            model_type == "classifier"
+            and isinstance(evaluator_config, Mapping)
+            and "groups" in evaluator_config
+        )
+
+    def evaluate(  # type: ignore[override]
+        self,
+        *,
+        dataset: Any,
+        run_id: str,
+        evaluator_config: Any,
+        model: Any = None,
+        predictions: Any = None,
+        **_: Any,
+    ) -> EvaluationResult:
+        from mlflow import MlflowClient
+        from mlflow.entities import Metric
+        from mlflow.models.evaluation.artifacts import TextEvaluationArtifact
+        from mlflow.utils.time import get_current_time_millis
+
+        from fairmon.publish.mlflow.candidate import audit_candidate, gate_metrics
+
+        fewest = int(evaluator_config.get("min_group_size", 10))
+        measured = audit_candidate(model, dataset, predictions, evaluator_config)
+        metrics, client, now = (
+            gate_metrics(measured.overall, fewest),
+            MlflowClient(),
+            get_current_time_millis(),
+        )
+        client.log_batch(
+            run_id, [Metric(key, value, now, 0) for key, value in metrics.items()], synchronous=True
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            report = Path(folder) / "fairmon_report.html"
+            measured.write_html(report, fewest)
+            client.log_artifact(run_id, str(report))
+            uri = f"{client.get_run(run_id).info.artifact_uri}/{report.name}"
+            artifact = TextEvaluationArtifact(uri, report.read_text("utf-8"))
+        return EvaluationResult(metrics, {report.stem: artifact}, run_id)
