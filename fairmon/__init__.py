@@ -1,1 +1,47 @@
-"""A fairness monitor for binary risk models in production."""
+"""A fairness monitor for binary risk models in production.
+
+The names in `__all__`, and what the manual names, are the public API. All else is internal.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fairmon.errors import FairmonError
+
+if TYPE_CHECKING:
+    from fairmon.auditing import audit
+    from fairmon.monitor import Outcome, backtest, run
+    from fairmon.result import Result
+
+__all__ = ["FairmonError", "Outcome", "Result", "audit", "backtest", "run"]
+__version__ = "0.1.0"
+
+# The dependencies read these as they are imported. A value that the user has set stands.
+_TELEMETRY_OFF = {
+    "DO_NOT_TRACK": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+for _name, _value in _TELEMETRY_OFF.items():
+    os.environ.setdefault(_name, _value)
+
+_HOMES = {
+    "audit": "auditing",
+    "Result": "result",
+    "run": "monitor",
+    "backtest": "monitor",
+    "Outcome": "monitor",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `fairmon --help` stays quick."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fairmon' has no attribute {name!r}")
+    return getattr(import_module(f"fairmon.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

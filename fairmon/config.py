@@ -41,9 +41,12 @@ def parse_moment(text: object) -> datetime:
         r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", str(text).strip()
     )
     try:
-        return datetime.fromisoformat(padded.upper())
+        moment = datetime.fromisoformat(padded.upper())
     except ValueError:
         raise ValueError("write a date year first, such as 2025-01-06 or 2025-01-06T09:00") from None
+    if not 1900 <= moment.year <= 2200:
+        raise ValueError("the year must be from 1900 to 2200")
+    return moment
 
 
 def _word(text: object) -> object:
@@ -306,12 +309,22 @@ class Config(Section):
 
     @property
     def baseline_windows(self) -> range:
+        return self.baseline_period(self.spec.calendar)
+
+    def baseline_period(self, calendar: Calendar) -> range:
         if self.baseline.start is None or self.baseline.end is None:
             return range(0)
-        calendar = self.spec.calendar
         return calendar.inside(calendar.moment(self.baseline.start), calendar.moment(self.baseline.end))
 
     @property
     def folder(self) -> Path:
         """This monitor's own part of `state_dir`, which several monitors may share."""
         return self.state_dir / "monitors" / quote(self.name, safe=" ").replace(".", "%2E")
+
+    @property
+    def store_path(self) -> Path:
+        return self.folder / "store.sqlite"
+
+    @property
+    def cron(self) -> str:
+        return self.schedule or ("10 * * * *" if self.window == "hour" else "0 6 * * *")

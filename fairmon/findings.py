@@ -17,6 +17,8 @@ from fairmon.stats.slices import Slices
 from fairmon.stats.tradeoff import Landing
 from fairmon.tally import Tally
 
+_LEAST_CLASS = 30  # advice that rests on the shape of a curve needs this many rows of each outcome
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -136,7 +138,7 @@ class _Subjects:
         sizes = (
             self.panel.metrics[name].n[0, group] for name in ("mean_score_positive", "mean_score_negative")
         )
-        return min(sizes) >= max(self.min_rows, 2) and not np.isnan(
+        return min(sizes) >= max(self.min_rows, _LEAST_CLASS) and not np.isnan(
             self.panel.metrics["auroc"].value[0, group]
         )
 
@@ -192,7 +194,7 @@ class _Subjects:
                 )
             else:
                 yield (
-                    "Calibration and error-rate parity coexist at no useful threshold: with both groups "
+                    "Calibration and error-rate parity coexist at no useful threshold on these rows: with both groups "
                     f"calibrated, error rates stay at least {gap:.1%} apart."
                 )
 

@@ -1,7 +1,7 @@
 """A monitor's log as known at one moment: what the checks and the publishers read."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -28,6 +28,13 @@ class Rows:
             reason: self.rejected.get(reason, 0) + other.rejected.get(reason, 0) for reason in reasons
         }
         return Rows(self.labelled + other.labelled, self.unlabelled + other.unlabelled, rejected)
+
+    def describe(self) -> str:
+        text = f"{self.read:,} rows read: {self.labelled:,} labelled, {self.unlabelled:,} unlabelled, "
+        reasons = ", ".join(f"{reason}: {count:,}" for reason, count in self.rejected.items())
+        return text + (
+            f"{sum(self.rejected.values()):,} rejected ({reasons})." if reasons else "none rejected."
+        )
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -70,6 +77,9 @@ class History:
     @property
     def total_rows(self) -> Rows:
         return sum(self.rows.values(), self.timeless)
+
+    def up_to(self, window: int) -> "History":
+        return replace(self, ended=min(self.ended, window))
 
     def everything(self) -> Tally:
         return self.load(min(self.rows, default=self.ended), self.ended)

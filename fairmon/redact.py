@@ -30,3 +30,8 @@ def redact(text: str) -> str:
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", _HIDDEN, text)
     text = re.sub(r"(?<=://)[^/\s]+@", f"{_HIDDEN}@", text)
     return re.sub(r"(://[^\s?]*\?)[^\s'\")]*=[^\s'\")]*", rf"\1{_HIDDEN}", text)
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a group's name could take over a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal, get_args
 
+import webencodings
+
 from fairmon.errors import FairmonError, did_you_mean, listing
 from fairmon.windows import Calendar
 
@@ -60,6 +62,10 @@ class Spec:
             raise FairmonError(
                 f"The threshold {self.threshold:g} is no probability. Give one from 0 to 1 or, if the scores "
                 "are ranks, set score_type to rank."
+            )
+        if webencodings.lookup(self.encoding) is None:
+            raise FairmonError(
+                f"The encoding {self.encoding!r} is unknown. Use utf-8, utf-16, cp1252 or the like."
             )
         for columns in self.attributes:
             if len(set(columns)) < len(columns):

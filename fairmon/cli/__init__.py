@@ -1,0 +1,74 @@
+"""The command line. Commands import what they need when they run, so that `--help` stays quick."""
+
+import os
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from fairmon import __version__
+from fairmon.cli import audit, demo, passes, serve, setup, stored
+from fairmon.errors import FairmonError
+from fairmon.redact import printable, redact
+
+BUG, BAD_INPUT = 1, 2
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fairmon {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def fairmon(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A fairness monitor for binary risk models in production. Start with `fairmon demo`."""
+
+
+for command in (
+    demo.demo,
+    audit.audit,
+    setup.init,
+    setup.check,
+    passes.backtest,
+    passes.run,
+    serve.serve,
+    stored.metrics,
+    stored.alerts,
+    stored.silence,
+    stored.report,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    # fairmon does no linear algebra, and starting BLAS's threads takes longer than importing NumPy.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="fairmon")
+    except FairmonError as error:
+        _fail(f"Error: {error}", BAD_INPUT)
+    except OSError as error:
+        _fail(f"Error: {error.filename or 'A file'} cannot be used: {error.strerror or error}.", BAD_INPUT)
+    except Exception:
+        _fail(
+            f"{traceback.format_exc()}\nThis is a bug in fairmon. Please report it with the lines above.", BUG
+        )
+
+
+def _fail(message: str, status: int) -> None:
+    print(printable(redact(message)), file=sys.stderr)
+    sys.exit(status)

@@ -17,7 +17,7 @@ DEFAULT_TOLERANCE = 0.05
 MIN_OVERLAP = 0.25
 _Z_OF_TWO = 2.241402727604947  # two gaps share the 5%
 _KS_OF_TWO = 1.48  # the 95% point of the larger of two Kolmogorov statistics
-_KS_ONE_SIDED = 1.07  # the 90% point of a one-sided one, which only a flat top would reach
+_KS_ONE_SIDED = 1.22  # the 95% point of a one-sided one: once off zero, the sign is known
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,3 @@
+from fairmon.cli import main
+
+main()

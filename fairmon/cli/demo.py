@@ -1,0 +1,66 @@
+"""`fairmon demo`."""
+
+import os
+import shlex
+import shutil
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fairmon.cli import display
+from fairmon.cli.serve import local_prefect
+from fairmon.errors import FairmonError
+
+
+def demo(
+    folder: Annotated[
+        Path, Option(metavar="PATH", help="Where the log, the config and the results go.")
+    ] = Path("fairmon-demo"),
+    log_only: Annotated[
+        bool, Option("--log-only", help="Write the log and the config, and run nothing.")
+    ] = False,
+) -> None:
+    """Simulate a log that drifts, run the Prefect flow on it, and show the alerts."""
+    from fairmon import demo as simulation
+
+    config = folder / "fairmon.yaml"
+    is_ours = config.is_file() and config.read_bytes().startswith(simulation.MARK.encode())
+    if not is_ours and folder.exists() and any(folder.iterdir()):
+        raise FairmonError(f"{folder} holds other files. Name an empty or new folder with --folder.")
+    shutil.rmtree(folder / ".fairmon", ignore_errors=True)
+    _, planted = simulation.write_demo(folder, datetime.now(UTC).date())
+    rows = simulation.WEEKS * simulation.ROWS_A_WEEK
+    display.say(
+        f"Simulated {rows:,} loan decisions over {simulation.WEEKS} weeks in {folder}, with two planted changes:"
+    )
+    for change in planted:
+        display.say(change, indent="  - ")
+    if log_only:
+        return
+
+    display.say("\nRunning the Prefect flow: ingest, assess, deliver, publish. This takes about a minute.\n")
+    # The demo keeps to itself: a team's own Prefect and MLflow servers see nothing of it.
+    for name in [name for name in os.environ if name.startswith(("PREFECT_API", "MLFLOW_TRACKING"))]:
+        del os.environ[name]
+    with (
+        tempfile.TemporaryDirectory(prefix="fairmon-") as home,
+        local_prefect(Path(home), "--no-ui", "--no-services") as ready,
+    ):
+        os.environ.update(PREFECT_HOME=home, PREFECT_LOGGING_LEVEL="CRITICAL")
+        with display.progress("Starting Prefect"):
+            from fairmon import flows
+
+            with flows.using_server(ready()):
+                outcome = flows.monitor(str(config))
+
+    from fairmon.config_file import load_config
+
+    quoted = shlex.quote(str(config))
+    display.show_alerts(outcome.alerts, as_json=False, in_full=False)
+    display.say("\nNext", bold=True)
+    print(f"  Open MLflow and Evidently:  fairmon ui {quoted}")
+    print(f"  Read the report:            {os.path.relpath(load_config(config).folder / 'report.html')}")
+    print("  Watch a log of your own:    fairmon init YOUR_LOG")

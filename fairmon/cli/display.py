@@ -1,0 +1,134 @@
+"""The terminal: at most 100 columns, and users' text is never markup."""
+
+import json
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from fairmon.redact import printable, redact
+
+if TYPE_CHECKING:
+    from fairmon.result import Measured
+
+ALERT_OPEN, STILL_OWED = 3, 4
+_COLOURS = {"violated": "red", "holds": "green"}
+
+
+def width() -> int:
+    return max(60, min(100, shutil.get_terminal_size((100, 24)).columns))
+
+
+def say(text: str = "", indent: str = "", bold: bool = False, err: bool = False) -> None:
+    for line in printable(text).split("\n"):
+        filled = textwrap.fill(
+            line, width(), initial_indent=indent, subsequent_indent=" " * len(indent), break_on_hyphens=False
+        )
+        typer.secho(filled, bold=bold or None, err=err)
+
+
+def note(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(redact(line), err=True)
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    """The first row is the header, and the first column holds names, which wrap if they must."""
+    header, *body = rows
+    widths = [
+        max(len(text) for text in [*title.split(), *cells, ""]) for title, *cells in zip(*rows, strict=True)
+    ]
+    if sum(max(len(title), size) + 2 for title, size in zip(header, widths, strict=True)) <= width():
+        widths = [max(len(title), size) for title, size in zip(header, widths, strict=True)]
+    widths[0] = max(12, min(widths[0], width() - sum(size + 2 for size in widths[1:])))
+    titles = [textwrap.wrap(title, size) if title else [] for title, size in zip(header, widths, strict=True)]
+    depth = max(map(len, titles))
+    for line in zip(*([""] * (depth - len(title)) + title for title in titles), strict=True):
+        typer.secho("  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]), bold=True)
+    for name, *cells in body:
+        first, *rest = textwrap.wrap(printable(name), widths[0], subsequent_indent="    ") or [""]
+        styled = [
+            typer.style(cell.rjust(size), fg=_COLOURS.get(cell))
+            for cell, size in zip(cells, widths[1:], strict=True)
+        ]
+        typer.echo("\n".join(["  ".join([first.ljust(widths[0]), *styled]) if any(cells) else first, *rest]))
+
+
+@contextmanager
+def progress(what: str) -> Iterator[None]:
+    """A bar on a terminal; nothing in a log file."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from fairmon.progress import reporting
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(what, total=None)
+        with reporting(lambda doing, share: bar.update(task, description=doing, completed=share, total=1)):
+            yield
+
+
+def show_results(measured: "Measured", as_json: bool, csv_folder: Path | None) -> None:
+    if csv_folder:
+        note([f"Saved {', '.join(map(str, measured.records.write_csv(csv_folder)))}."])
+    if as_json:
+        note(measured.notes)
+        measured.records.write_json(sys.stdout.buffer)
+        return
+    from fairmon.findings import overview
+    from fairmon.summary import UNDEFINED, group_table, verdict_table
+
+    say(f"Findings for {measured.title}", bold=True)
+    say(overview(measured.overall))
+    for finding in measured.findings:
+        say()
+        say(finding.headline, bold=True)
+        for detail in finding.details:
+            say(detail, indent="  - ")
+    for rows in (verdict_table(measured.overall), group_table(measured.overall)):
+        say()
+        table(rows)
+    say()
+    say(f"{UNDEFINED} is undefined. --json and --csv give the reasons, the intervals and all other metrics.")
+    if measured.pooled is not measured.tally:
+        windows, unit = len(measured.tally.windows), measured.spec.calendar.unit
+        say(f"These figures pool {windows:,} {unit}{'s' * (windows != 1)}; --json and --csv give each one.")
+    say(measured.rows.describe())
+    note(measured.notes)
+
+
+def show_alerts(alerts: Sequence[dict[str, Any]], as_json: bool, in_full: bool = True) -> None:
+    if as_json:
+        print(json.dumps({"alerts": alerts}, allow_nan=False))
+        return
+    still_open = sum(alert["resolved"] is None for alert in alerts)
+    say(
+        f"Alerts: {still_open} open, {len(alerts) - still_open} resolved." if alerts else "No alerts.",
+        bold=True,
+    )
+    for alert in sorted(alerts, key=lambda alert: alert["resolved"] is None):
+        state = f"resolved {alert['resolved']}" if alert["resolved"] else "open"
+        state += f", silenced until {alert['silenced_until'][:16]}" if alert["silenced_until"] else ""
+        if in_full:
+            say()
+            say(f"{alert['key']}  (opened {alert['opened']}, {state}; id {alert['id']})", bold=True)
+            say(alert["summary"], indent="  ")
+        elif not alert["resolved"]:
+            say(f"{alert['key']}  (opened {alert['opened']}, {state})", indent="  ")
+
+
+def finish(alerts: Sequence[dict[str, Any]], owed: Sequence[str], fail_on_alert: bool) -> None:
+    if owed:
+        note([*owed, "The pass is stored. The next one tries again."])
+        raise typer.Exit(STILL_OWED)
+    if fail_on_alert and any(alert["resolved"] is None for alert in alerts):
+        raise typer.Exit(ALERT_OPEN)

@@ -1,0 +1,49 @@
+"""`fairmon run` and `fairmon backtest`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from fairmon.cli import display, options, sensitivity
+
+
+def run(
+    config: options.ConfigPath,
+    as_of: options.AsOf = None,
+    restate: Annotated[
+        str | None,
+        Option(
+            metavar="TIME", help="After a correction: read the windows from then on again, and republish."
+        ),
+    ] = None,
+    fail_on_alert: options.FailOnAlert = False,
+    as_json: options.Json = False,
+) -> None:
+    """One pass, without Prefect: ingest, assess, deliver, publish."""
+    from fairmon import monitor
+
+    with display.progress("Starting"):
+        outcome = monitor.run(config, as_of=as_of, restate=restate)
+    display.note(outcome.notes)
+    display.show_alerts(outcome.alerts, as_json, in_full=False)
+    display.finish(outcome.alerts, outcome.owed, fail_on_alert)
+
+
+def backtest(
+    config: options.ConfigPath,
+    as_of: options.AsOf = None,
+    fail_on_alert: options.FailOnAlert = False,
+    as_json: options.Json = False,
+) -> None:
+    """Replay the log: which alerts would have opened? Stores and sends nothing."""
+    from fairmon import monitor
+    from fairmon.config_file import load_config
+
+    loaded = load_config(config)
+    with display.progress("Replaying"), monitor.replay(loaded, as_of) as (outcome, history):
+        reach = [] if as_json else sensitivity.table(history, loaded)
+    display.note(outcome.notes)
+    display.show_alerts(outcome.alerts, as_json)
+    if reach:
+        sensitivity.show(reach)
+    display.finish(outcome.alerts, (), fail_on_alert)

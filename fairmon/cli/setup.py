@@ -1,0 +1,89 @@
+"""`fairmon init` and `fairmon check`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from fairmon.cli import display, options, sensitivity
+from fairmon.errors import FairmonError
+
+
+def _guessed(what: str) -> Any:
+    return Option(metavar="COLUMN", help=f"{what}, if the guess is wrong.")
+
+
+def init(
+    log: options.LogPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path(
+        "fairmon.yaml"
+    ),
+    time: Annotated[str | None, _guessed("The time")] = None,
+    score: Annotated[str | None, _guessed("The score")] = None,
+    label: Annotated[str | None, _guessed("The outcome")] = None,
+    group: Annotated[list[str] | None, _guessed("A group column")] = None,
+    positive_label: options.PositiveLabel = None,
+    encoding: options.Encoding = "utf-8",
+    date_order: options.DateOrder = None,
+) -> None:
+    """Write a commented config from a log's columns."""
+    from fairmon.starter import draft_config
+
+    if output.exists():
+        raise FairmonError(f"{output} exists already. Move it, or name another file with --output.")
+    settings = {"positive_label": positive_label, "encoding": encoding, "date_order": date_order}
+    with display.progress("Reading"):
+        text, guesses = draft_config(
+            log, output.resolve().parent, {"time": time, "score": score, "label": label}, group, settings
+        )
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(text, encoding="utf-8")
+    display.say(f"Wrote {output}, with {guesses}.")
+    display.say(
+        f"Read it, above all the baseline and the threshold. Then try: fairmon backtest {shlex.quote(str(output))}"
+    )
+
+
+def check(
+    config: options.ConfigPath,
+    as_of: options.AsOf = None,
+    no_send: Annotated[bool, Option("--no-send", help="Send no test message.")] = False,
+) -> None:
+    """Try the config, the source and the channels, and show what the monitor could detect. Stores nothing."""
+    from fairmon import monitor, notify
+    from fairmon.config_file import load_config
+    from fairmon.publish.mlflow.address import server
+
+    loaded = load_config(config)
+    notify.check_channels(loaded)
+    display.say(f"config: {config} is valid.")
+    with display.progress("Reading"), monitor.replay(loaded, as_of) as (outcome, history):
+        reach = sensitivity.table(history, loaded)
+    first, last = (loaded.spec.calendar.label(pick(history.rows)) for pick in (min, max))
+    display.say(
+        f"source: {len(history.rows):,} windows, from {first} to {last}. {history.total_rows.describe()}"
+    )
+    references = [f"{each.name}: {each.reference_name}" for each in history.attributes[1:]]
+    display.say(
+        f"baseline: {history.baseline.count.sum():,.0f} rows. Reference groups: {'; '.join(references)}."
+    )
+    display.note(outcome.notes)
+
+    failures = {}
+    for channel in loaded.notify:
+        body = "This is a test from `fairmon check`. Alerts will arrive here."
+        failures[f"channel {channel}"] = (
+            None if no_send else notify.send(loaded, channel, f"{loaded.name}: test", body)
+        )
+    if "mlflow" in loaded.publish and (address := server(loaded)):
+        failures["MLflow"] = notify.beat(f"{address}/health")
+    for name, failure in failures.items():
+        display.say(
+            f"{name}: {f'failed: {failure}' if failure else 'not tried' if no_send and name != 'MLflow' else 'works'}."
+        )
+    if not loaded.notify:
+        display.say("channels: none is set under notify, so alerts go to the terminal.")
+    sensitivity.show(reach)
+    if failed := [name for name, failure in failures.items() if failure]:
+        raise FairmonError(f"Could not reach {', '.join(failed)}. Check the URL, and that the service is up.")

@@ -1,0 +1,116 @@
+"""Commands on what is stored: `metrics`, `alerts`, `silence` and `report`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from fairmon.cli import display, options
+from fairmon.errors import FairmonError
+
+if TYPE_CHECKING:
+    from fairmon.config import Config
+    from fairmon.publish.record import Record
+    from fairmon.store import Store
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple["Config", "Store"]]:
+    """A monitor that has never run has an empty store, and none is made for it."""
+    from fairmon.config_file import load_config
+    from fairmon.store import open_store
+
+    config = load_config(path)
+    with open_store(config.store_path if config.store_path.exists() else None) as store:
+        yield config, store
+
+
+def _record(path: Path, config: "Config", store: "Store") -> "Record":
+    from fairmon.stages import stored_record
+
+    if (record := stored_record(config, store)) is None:
+        raise FairmonError(f"No window of {config.name} is stored yet. Run `fairmon run {path}` first.")
+    if record.history.spec != config.spec:
+        display.note(
+            ["The config has changed since the last good pass. These figures are under the earlier settings."]
+        )
+    return record
+
+
+def metrics(config: options.ConfigPath, csv: options.CsvFolder = None, as_json: options.Json = False) -> None:
+    """The stored metrics, gaps and verdicts: the newest window, or all with --json or --csv."""
+    from fairmon.result import Measured
+
+    with _opened(config) as (loaded, store):
+        history = _record(config, loaded, store).history
+        title, rows, tally = loaded.name, history.total_rows, history.everything()
+    if not as_json and not csv and len(tally):
+        newest = int(tally.windows[-1])
+        title += f", the {history.spec.calendar.unit} of {history.spec.calendar.label(newest)}"
+        title += " (provisional)" * (newest > history.final)
+        rows, tally = history.rows[newest], tally.between(newest, newest).pooled()
+    measured = Measured(title, history.spec, tally, history.attributes, rows, final=history.final)
+    display.show_results(measured, as_json, csv)
+
+
+def alerts(
+    config: options.ConfigPath, fail_on_alert: options.FailOnAlert = False, as_json: options.Json = False
+) -> None:
+    """Every alert so far, open or resolved."""
+    from fairmon.stages import stored_alerts
+
+    with _opened(config) as (loaded, store):
+        found = stored_alerts(store, datetime.now(UTC))
+    if not loaded.store_path.exists():
+        display.note([f"{loaded.name} has not run yet."])
+    display.show_alerts(found, as_json)
+    display.finish(found, (), fail_on_alert)
+
+
+def silence(
+    config: options.ConfigPath,
+    key: Annotated[str, Argument(metavar="KEY", help="An alert's key or id, as `fairmon alerts` shows it.")],
+    duration: Annotated[str, Option("--for", metavar="DURATION", help="Such as 12h, 30d or 8w.")] = "4w",
+    until: Annotated[str | None, Option(metavar="TIME", help="In place of --for.")] = None,
+    lift: Annotated[bool, Option("--lift", help="End the silence now.")] = False,
+) -> None:
+    """Mute an alert for a time. It is still assessed and listed, but nothing is sent."""
+    from fairmon import alerts as lifecycle
+    from fairmon.config import parse_duration
+    from fairmon.config_file import load_config
+    from fairmon.monitor import exclusive_store, moment
+    from fairmon.stages import change_state
+
+    loaded = load_config(config)
+    try:
+        end = (
+            moment(loaded, until)
+            if until
+            else datetime.now(UTC).replace(microsecond=0) + parse_duration(duration)
+        )
+    except ValueError as error:
+        raise FairmonError(f"--for: {error}.") from None
+    with exclusive_store(loaded) as store:
+        change_state(loaded, store, lambda state: (lifecycle.silence(state, key, None if lift else end), ()))
+    display.say(
+        f"{key} is no longer silenced." if lift else f"{key} is silenced until {end:%Y-%m-%d %H:%M} UTC."
+    )
+
+
+def report(
+    config: options.ConfigPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path(
+        "report.html"
+    ),
+) -> None:
+    """Write the HTML report from what is stored: one file that needs no network."""
+    from fairmon.publish.report import monitor_html
+
+    with _opened(config) as (loaded, store):
+        page = monitor_html(_record(config, loaded, store))
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(page, encoding="utf-8")
+    print(output)

@@ -1,0 +1,183 @@
+"""One pass of a monitor: ingest, assess, deliver, publish."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from typing import Any, Protocol, TypeVar
+
+from filelock import FileLock, Timeout
+
+from fairmon import alerts, notify, stages
+from fairmon.checks import baseline_notes
+from fairmon.config import Config, parse_moment
+from fairmon.config_file import load_config
+from fairmon.errors import FairmonError, InputError
+from fairmon.history import History
+from fairmon.ingest import ingest
+from fairmon.redact import redact
+from fairmon.series import Series
+from fairmon.store import Store, StoreError, open_store
+
+_WAIT_FOR_OTHER_PASS = 3_600
+_Result = TypeVar("_Result")
+Moment = str | date | datetime
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What `fairmon.run` and `fairmon.backtest` return."""
+
+    alerts: list[dict[str, Any]]  # every alert so far, open or resolved, as in the JSON
+    owed: list[str] = field(
+        default_factory=list
+    )  # deliveries and publications that the next pass will try again
+    notes: list[str] = field(default_factory=list)  # for people to read
+
+
+class Stage(Protocol):
+    """Runs one stage of a pass. The Prefect flow runs each as a task."""
+
+    def __call__(self, name: str, work: Callable[[], _Result]) -> _Result: ...
+
+
+def _directly(name: str, work: Callable[[], _Result]) -> _Result:
+    return work()
+
+
+def run(
+    config: str | os.PathLike[str], *, as_of: Moment | None = None, restate: Moment | None = None
+) -> Outcome:
+    """One pass of the monitor whose config file is at `config`.
+
+    `as_of` stands in for now. With `restate`, the windows from that time on are read again and republished.
+    Raises `FairmonError` for a bad config or bad input, after sending a data alert for the latter.
+    """
+    return one_pass(load_config(config), as_of, restate)
+
+
+def backtest(config: str | os.PathLike[str], *, as_of: Moment | None = None) -> Outcome:
+    """Replays the log up to its last window: which alerts would have opened? Stores and sends nothing."""
+    with replay(load_config(config), as_of) as (outcome, _):
+        return outcome
+
+
+def one_pass(
+    config: Config, as_of: Moment | None, restate: Moment | None, stage: Stage = _directly
+) -> Outcome:
+    notify.check_channels(config)
+    now, since = moment(config, as_of), None if restate is None else moment(config, restate)
+    try:
+        with exclusive_store(config) as store:
+            now, notes = _never_backwards(store, now)
+            try:
+                ingested = stage("ingest", lambda: ingest(config, store, now, since))
+                notes += [
+                    *ingested.notes,
+                    *stage("assess", lambda: stages.assess(config, store, ingested.fault)),
+                ]
+            except StoreError:
+                raise
+            except Exception as error:
+                _report_failure(config, store, error, now)
+                raise
+            owed = stage("deliver", lambda: stages.deliver(config, store))
+            if since:
+                stages.forget_published(store)
+            owed += stage("publish", lambda: stages.publish(config, store))
+            if ingested.fault:
+                raise ingested.fault
+            outcome = Outcome(
+                stages.stored_alerts(store, now), owed, [_progress(config, store, ingested.windows), *notes]
+            )
+    except StoreError as error:
+        # With no store there is no memory of having told anyone, so this is said on every pass.
+        for channel in config.notify:
+            notify.send(config, channel, f"{config.name}: the monitor's pass failed", str(error))
+        raise
+    if config.heartbeat and not owed and (failure := notify.beat(config.heartbeat)):
+        outcome.notes.append(f"The heartbeat URL did not answer well: {failure}.")
+    return outcome
+
+
+@contextmanager
+def replay(config: Config, as_of: Moment | None) -> Iterator[tuple[Outcome, History]]:
+    """A pass on a store in memory."""
+    now, calendar = moment(config, as_of), config.spec.calendar
+    with open_store(None) as store:
+        # The log's last window counts even if it has not ended yet.
+        ingested = ingest(config, store, now if as_of else calendar.end(calendar.window_at(now)))
+        if ingested.fault:
+            raise ingested.fault
+        series = Series.current(store)
+        history = series and series.history(store, config)
+        if history is None:
+            raise InputError(
+                f"No {config.window} with rows has ended by {now:%Y-%m-%d}. Give a later --as-of."
+            )
+        if as_of is None:
+            history = history.up_to(max(history.rows))
+        state, _ = alerts.assess(history, config, alerts.State())
+        notes = [*ingested.notes, *baseline_notes(history, config)]
+        yield Outcome(alerts.alerts_json(state, now), [], notes), history
+
+
+@contextmanager
+def exclusive_store(config: Config) -> Iterator[Store]:
+    """A second pass waits for the first. The system frees the lock of one that was killed."""
+    lock = FileLock(config.folder / "pass.lock", timeout=_WAIT_FOR_OTHER_PASS)
+    try:
+        config.folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise StoreError(
+            f"Another pass of {config.name} has been running for an hour. Stop it, and run again."
+        ) from None
+    except OSError as error:
+        raise StoreError(
+            f"{config.folder} cannot be written: {error.strerror}. Mend that, or set state_dir."
+        ) from None
+    try:
+        with open_store(config.store_path) as store:
+            yield store
+    finally:
+        lock.release()
+
+
+def moment(config: Config, when: Moment | None) -> datetime:
+    try:
+        return datetime.now(UTC) if when is None else config.spec.calendar.moment(parse_moment(when))
+    except ValueError as error:
+        raise FairmonError(f"{str(when)!r} is not a time that can be used: {error}.") from None
+
+
+def _never_backwards(store: Store, now: datetime) -> tuple[datetime, list[str]]:
+    """What is stored cannot be unknown again. A time in the future was a slip, and does not bind."""
+    series = Series.current(store)
+    if series and now < series.as_of <= datetime.now(UTC):
+        note = f"The store is already as of {series.as_of:%Y-%m-%d %H:%M} UTC. To look at an earlier time, use backtest."
+        return series.as_of, [note]
+    return now, []
+
+
+def _report_failure(config: Config, store: Store, error: Exception, now: datetime) -> None:
+    check, message = "pass_failed", f"{type(error).__name__}. The monitor's own output has the details."
+    if isinstance(error, FairmonError):
+        check, message = (
+            error.check if isinstance(error, InputError) else "unusable_input",
+            redact(str(error)),
+        )
+    # The failure itself must reach the caller even if it cannot be recorded.
+    with suppress(StoreError):
+        stages.change_state(
+            config, store, lambda state: alerts.raise_fault(state, config, check, message, now)
+        )
+        stages.deliver(config, store)
+
+
+def _progress(config: Config, store: Store, changed: int) -> str:
+    series = Series.current(store)
+    windows = [window for window in store.window_index(series.number) if window > 0] if series else []
+    newest = f", up to the {config.window} of {config.spec.calendar.label(windows[-1])}" if windows else ""
+    return f"{config.name}: {changed:,} new or changed of {len(windows):,} stored windows{newest}."

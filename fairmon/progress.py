@@ -1,0 +1,22 @@
+"""How long work tells whoever is watching how far it is. By default nobody is."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Watcher = Callable[[str, float], None]  # what is being done, and the share that is done
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def reporting(to: Watcher) -> Iterator[None]:
+    token = watcher.set(to)
+    try:
+        yield
+    finally:
+        watcher.reset(token)
+
+
+def report(doing: str, share: float) -> None:
+    if to := watcher.get():
+        to(doing, share)
