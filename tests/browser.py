@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from playwright.sync_api import Page, sync_playwright
 
+from tests.support import unavailable
+
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -31,8 +33,6 @@ def visit(url, width=1280, height=900):
         filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
     )
     if executable is None:
-        from tests.support import unavailable
-
         unavailable("Chromium is not on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=executable, args=_FLAGS)

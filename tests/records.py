@@ -59,7 +59,14 @@ def tally_of(log, spec):
     cell, cells = pd.MultiIndex.from_frame(log[list(spec.group_columns)].astype(str)).factorize()
     decision = log.score >= (np.inf if spec.threshold is None else spec.threshold)
     keys = np.array(
-        [window, cell, (log.score * 1000).round(), log.label.fillna(UNLABELLED), decision], np.int32
+        [
+            window,
+            cell,
+            ((log.score - min(log.score.min(), 0)) * 1000).round(),
+            log.label.fillna(UNLABELLED),
+            decision,
+        ],
+        np.int32,
     )
     sums = np.array([np.ones(len(log)), log.score, log.score**2], float)
     return Tally(spec.group_columns, tuple(cells), keys, sums).merged()

@@ -35,7 +35,6 @@ def empty_store(tmp_path_factory):
 @pytest.fixture
 def state(tmp_path, empty_store, monkeypatch):
     """Copying a store saves the seconds that its migrations take."""
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "state").mkdir()
     shutil.copy(empty_store, tmp_path / "state")
@@ -75,7 +74,6 @@ def undisturbed(record):
 
 
 def test_points_equal_scikit_learn_and_nothing_leaves_the_state_folder(tmp_path, monkeypatch, capfd):
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     monkeypatch.chdir(tmp_path)
     config = config_in(tmp_path / "state 100%41?")
     publish(record_of(LOG, config), Ledger())

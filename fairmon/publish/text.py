@@ -4,7 +4,7 @@ import re
 
 
 def script_safe(text: str) -> str:
-    """Evidently's HTML export puts text into a script unescaped. An invisible joiner keeps it from ending that."""
+    """Evidently's HTML export puts text into a script, which `</script>` ends. The joiner is invisible."""
     return re.sub(r"<(?=[/!])", "<\u2060", text)
 
 

@@ -30,7 +30,7 @@ def snapshots_from(record: Record, first: int) -> Iterator[tuple[int, dict[str, 
                 if window <= final or not figures.FIGURES[key].label
             }
             for key, values in due.items():
-                # Evidently colours lines in order, so a reference without one would shift the others' colours.
+                # Evidently colours lines in order, so a reference without one would shift the colours.
                 if key.startswith("gap/") and not all(map(math.isnan, values)):
                     values[panel.attribute.reference] = 0.0
             tables[panel.attribute.name] = {

@@ -31,13 +31,14 @@ _WORDS = {"+": "plus", "<": "under", ">": "over", "&": "and"}
 
 def audit_candidate(model: Any, dataset: Any, predictions: str | None, config: Mapping[str, Any]) -> Measured:
     """`config` may hold other evaluators' keys too, so only one that looks like a slip is an error."""
-    for key in config.keys() - {*_SETTINGS, "min_group_size"}:
+    for key in config.keys() - {*_SETTINGS, "min_group_size", "pos_label"}:
         if near := get_close_matches(key, [*_SETTINGS, "min_group_size"], n=1, cutoff=0.7):
             raise FairmonError(f"fairmon has no setting {key!r}. Did you mean {near[0]!r}?")
     features = dataset.features_data
     if not isinstance(features, pd.DataFrame):
         raise FairmonError("fairmon needs the data as a pandas frame that holds the group columns.")
     settings = {key: value for key, value in config.items() if key in _SETTINGS}
+    settings.setdefault("positive_label", config.get("pos_label"))  # MLflow's own word for it
     output = dataset.predictions_data if model is None else _predict(model, features, settings)
     score, label = dataset.predictions_name or "model output", dataset.targets_name or "target"
     table = features.assign(**{score: _scores(output, predictions), label: dataset.labels_data})
@@ -82,11 +83,11 @@ def _scores(output: Any, column: str | None) -> np.ndarray:
 
 
 def gate_metrics(panels: Sequence[Panel], min_group_size: int) -> dict[str, float]:
-    """Each group's figures, and the worst gaps. What is undefined is left out, which fails a threshold on it."""
+    """Each group's figures, and the worst gaps. What is undefined is left out, and so fails a threshold."""
     shown = [withhold_small(panel, min_group_size) for panel in panels]
     metrics = dict(_worst("fairmon", shown))
     with_rows = sum(np.count_nonzero(panel.metrics["count"].value) for panel in panels)
-    metrics["fairmon/groups_withheld"] = with_rows - sum(is_shown(panel).sum() for panel in shown)
+    metrics["fairmon/groups_withheld"] = float(with_rows - sum(is_shown(panel).sum() for panel in shown))
     for attribute, panel in zip(_key_parts([panel.attribute.name for panel in shown]), shown, strict=True):
         prefixes = [f"fairmon/{attribute}"]
         if panel.attribute.columns:

@@ -4,6 +4,7 @@ MLflow imports this module for every evaluation, so it imports the rest of fairm
 """
 
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ class FairmonEvaluator(ModelEvaluator):
             and "groups" in evaluator_config
         )
 
-    def evaluate(  # type: ignore[override]
+    def evaluate(
         self,
         *,
         dataset: Any,
@@ -33,7 +34,6 @@ class FairmonEvaluator(ModelEvaluator):
         from mlflow import MlflowClient
         from mlflow.entities import Metric
         from mlflow.models.evaluation.artifacts import TextEvaluationArtifact
-        from mlflow.utils.time import get_current_time_millis
 
         from fairmon.publish.mlflow.candidate import audit_candidate, gate_metrics
 
@@ -42,7 +42,7 @@ class FairmonEvaluator(ModelEvaluator):
         metrics, client, now = (
             gate_metrics(measured.overall, fewest),
             MlflowClient(),
-            get_current_time_millis(),
+            int(time.time() * 1000),
         )
         client.log_batch(
             run_id, [Metric(key, value, now, 0) for key, value in metrics.items()], synchronous=True
@@ -52,5 +52,5 @@ class FairmonEvaluator(ModelEvaluator):
             measured.write_html(report, fewest)
             client.log_artifact(run_id, str(report))
             uri = f"{client.get_run(run_id).info.artifact_uri}/{report.name}"
-            artifact = TextEvaluationArtifact(uri, report.read_text("utf-8"))
-        return EvaluationResult(metrics, {report.stem: artifact}, run_id)
+            artifact = TextEvaluationArtifact(uri, report.read_text("utf-8"))  # type: ignore[no-untyped-call]
+        return EvaluationResult(metrics, {report.stem: artifact}, run_id)  # type: ignore[no-untyped-call]

@@ -1,0 +1,131 @@
+"""The evaluator plugin, found by MLflow through its entry point, on real scikit-learn models."""
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+from mlflow.exceptions import MlflowException
+from mlflow.models import MetricThreshold
+from mlflow.models.evaluation.validation import ModelValidationFailedException
+from sklearn.linear_model import LogisticRegression
+
+from fairmon import FairmonError
+from fairmon.publish.mlflow.connection import embedded_uri
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+
+
+def applicants(size=4_000):
+    """The outcome follows income alone. The postcode is income, marked up for group B."""
+    rng = np.random.default_rng(0)
+    income, race = rng.normal(size=size), rng.choice(["A", "B"], size, p=[0.6, 0.4])
+    postcode = income + 1.5 * (race == "B")
+    label = (rng.random(size) < 1 / (1 + np.exp(-2 * income))).astype(int)
+    return pd.DataFrame({"income": income, "postcode": postcode, "race": race, "defaulted": label})
+
+
+DATA = applicants()
+SCORED = DATA.assign(p=1 / (1 + np.exp(-2 * DATA.income)))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tracking(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", embedded_uri(tmp_path_factory.mktemp("plugin")))
+        yield
+
+
+def saved(folder, features, target=DATA.defaulted):
+    model = LogisticRegression().fit(DATA[features], target)
+    mlflow.sklearn.save_model(model, folder, pip_requirements=[], serialization_format="cloudpickle")
+    return model, str(folder)
+
+
+def evaluate(model=None, data=DATA, predictions=None, **config):
+    return mlflow.models.evaluate(
+        model,
+        data,
+        targets="defaulted",
+        predictions=predictions,
+        model_type="classifier",
+        evaluators="fairmon",
+        evaluator_config={"groups": ["race"]} | config,
+    )
+
+
+def test_a_threshold_on_a_gap_passes_one_model_and_fails_another(tmp_path):
+    gate = {"fairmon/max_abs_gap/fpr": MetricThreshold(threshold=0.1, greater_is_better=False)}
+    mlflow.validate_evaluation_results(gate, evaluate(saved(tmp_path / "fair", ["income"])[1]))
+
+    model, uri = saved(tmp_path / "unfair", ["postcode"])
+    with mlflow.start_run() as run:
+        result = evaluate(uri)
+    with pytest.raises(ModelValidationFailedException, match="max_abs_gap/fpr"):
+        mlflow.validate_evaluation_results(gate, result)
+
+    scores = pd.Series(model.predict_proba(DATA[["postcode"]])[:, 1])
+    fpr = (scores >= 0.5)[DATA.defaulted == 0].groupby(DATA.race).mean()
+    logged = mlflow.get_run(run.info.run_id).data.metrics
+    assert logged == result.metrics
+    assert logged["fairmon/race/B/fpr"] == pytest.approx(fpr.B)
+    assert (
+        logged["fairmon/race/B/gap/fpr"] == logged["fairmon/max_abs_gap/fpr"] == pytest.approx(fpr.B - fpr.A)
+    )
+    assert logged["fairmon/all/mean_score"] == pytest.approx(scores.mean())
+    assert logged["fairmon/violations"] >= logged["fairmon/race/violations"] > 0
+    assert "race B, against A" in mlflow.artifacts.load_text(result.artifacts["fairmon_report"].uri)
+
+
+def test_the_positive_class_need_not_be_the_last(tmp_path):
+    words = DATA.defaulted.map({1: "bad", 0: "good"})
+    result = evaluate(
+        saved(tmp_path / "m", ["income"], words)[1], DATA.assign(defaulted=words), positive_label="bad"
+    )
+    assert result.metrics["fairmon/all/auroc"] > 0.8
+
+
+def test_logged_scores_and_a_function_need_no_saved_model():
+    logged = evaluate(data=SCORED, predictions="p", favourable="negative").metrics
+    assert evaluate(lambda rows: rows.p, SCORED, favourable="negative").metrics == pytest.approx(logged)
+    assert logged["fairmon/min_impact_ratio"] == logged["fairmon/race/B/gap/impact_ratio"]
+
+
+def test_names_become_keys_and_small_groups_stay_out():
+    race = np.resize(["65+", "<18", "a&b", "a and b", "</script>", "Māori", ".."], len(DATA)).astype(object)
+    race[:9] = "tiny"
+    metrics = evaluate(data=SCORED.assign(race=race), predictions="p").metrics
+    groups = {
+        key.split("/")[2] for key in metrics if key.startswith("fairmon/race/") and key.endswith("/count")
+    }
+    assert groups == {"65_plus", "under_18", "a_and_b", "a_and_b_2", "under_script_over", "Māori", "_"}
+    assert metrics["fairmon/groups_withheld"] == 1
+
+
+def test_an_undefined_gap_fails_the_gate():
+    result = evaluate(data=SCORED.assign(race="A"), predictions="p")
+    with pytest.raises(ModelValidationFailedException):
+        gate = {"fairmon/max_abs_gap/fpr": MetricThreshold(threshold=0.1, greater_is_better=False)}
+        mlflow.validate_evaluation_results(gate, result)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(FairmonError, match="Did you mean 'threshold'"):
+        evaluate(data=SCORED, predictions="p", treshold=0.3)
+    with pytest.raises(FairmonError, match="one score for each row"):
+        evaluate(lambda rows: np.ones((len(rows), 3)) / 3)
+    with pytest.raises(FairmonError, match="rice"):
+        evaluate(data=SCORED, predictions="p", groups=["rice"])
+
+
+def test_other_evaluations_are_left_as_they_were():
+    data = SCORED.assign(p=(SCORED.p > 0.5).astype(int), race=(SCORED.race == "B").astype(int))
+    shared = {"data": data, "targets": "defaulted", "predictions": "p", "model_type": "classifier"}
+    plain = mlflow.models.evaluate(**shared, evaluators="default").metrics
+    assert mlflow.models.evaluate(**shared).metrics == plain
+    assert mlflow.models.evaluate(**shared, evaluator_config={"pos_label": 1}).metrics == plain
+    with pytest.raises(MlflowException, match="could not be evaluated"):
+        mlflow.models.evaluate(**shared, evaluators="fairmon")
+
+    both = mlflow.models.evaluate(**shared, evaluator_config={"pos_label": 1, "groups": ["race"]}).metrics
+    assert both.items() > plain.items()
+    assert "fairmon/race/1/fpr" in both
