@@ -28,8 +28,9 @@ def main() -> None:
             print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
         return wanted
 
-    for name in chosen("steady", cases.STEADY, "no change", "years", "alerts", "a year", "95% interval"):
-        world = cases.STEADY[name]
+    steady = cases.STEADY | cases.STRAINED
+    for name in chosen("steady", steady, "no change", "years", "alerts", "a year", "95% interval"):
+        world = steady[name]
         alerts = sum(cases.false_alarms(world, seeds(name)))
         years = options.runs * world.windows / world.config.spec.calendar.per_year
         low, high = np.nan_to_num(gammaincinv([alerts, alerts + 1], [0.025, 0.975])) / years

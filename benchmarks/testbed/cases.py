@@ -12,6 +12,7 @@ from benchmarks.testbed.world import (
     World,
     case_mix,
     label_shift,
+    labels_lost,
     rate_times,
     reshaped_roc,
     score_shift,
@@ -47,8 +48,17 @@ STEADY = {
         changes=[Change(share_times(3), "B", "F", ONSET), Change(share_times(0.5), "A", first=ONSET)],
     ),
     "rank scores": World(settings={"score_type": "rank", "threshold": 0.5}),
+    "weighted rows": World(20_000, negatives_weight=10),
     "validation set": World(settings={"baseline": {"source": "validation"}}),
     "4 baseline weeks": World(baseline=4),
+    "1% outcome, 500 rows": World(500, races=RARE),
+    "70% labelled": World(changes=[Change(labels_lost(0.3, 0.3), first=-13)]),
+}
+# Beyond what the budget covers; measured to show by how much.
+STRAINED = {
+    "wobble that lingers, 50,000 rows": World(50_000, wobble=0.05, wobble_memory=0.8),
+    "wobble, 4 baseline weeks": World(50_000, baseline=4, wobble=0.05),
+    "wobble, validation set": World(50_000, wobble=0.05, settings={"baseline": {"source": "validation"}}),
 }
 
 
@@ -106,9 +116,9 @@ ENDING = {
 
 
 def false_alarms(world: World, seeds: Iterable[int]) -> list[int]:
-    """The drift alerts that open in each run."""
+    """The alerts that open in each run."""
     states = (assess(world.draw(seed).history(), world.config, State())[0] for seed in seeds)
-    return [sum(alert.kind == "drift" for alert in state.alerts) for state in states]
+    return [len(state.alerts) for state in states]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ SPREAD = 1.2
 RACES = {"A": (0.55, -1.0), "B": (0.20, -0.7), "C": (0.15, -0.5), "D": (0.07, -1.0), "E": (0.03, -0.8)}
 LOGITS = np.linspace(-14, 9, 2301) + 0.005  # the scores that can occur; 0.5 falls between two of them
 STEP = LOGITS[1] - LOGITS[0]
+EDGES = np.append(LOGITS - STEP / 2, LOGITS[-1] + STEP / 2)
 
 # Changes one cell's [label, score] distribution. Label 2 is "none".
 Effect = Callable[[Floats], Floats]
@@ -27,9 +28,12 @@ Effect = Callable[[Floats], Floats]
 
 def _smeared(joint: Floats, centres: Floats, noise: float) -> Floats:
     """Each score moves to its centre, plus normal noise."""
-    edges = np.append(LOGITS - STEP / 2, np.inf)
-    edges[0] = -np.inf
-    return np.asarray(joint @ np.diff(ndtr((edges - centres[:, None]) / max(noise, STEP)), axis=1))
+    moved = [
+        np.diff(np.interp(EDGES, np.interp(EDGES, LOGITS, centres), np.append(0, np.cumsum(row))))
+        for row in joint
+    ]
+    kernel = np.exp(-((np.arange(-1000, 1001) * STEP / max(noise, 1e-9)) ** 2) / 2)
+    return np.array([np.convolve(row, kernel / kernel.sum(), "same") for row in moved])
 
 
 def _moments(mass: Floats) -> tuple[float, float]:
@@ -157,14 +161,17 @@ class World:
     races: Mapping[str, tuple[float, float]] = field(default_factory=lambda: RACES)  # share and mean logit
     wobble: float = 0.0  # the sd, in logit, of each race's outcomes from window to window
     common_wobble: float = 0.0  # the same, for all races at once
+    wobble_memory: float = 0.0  # its correlation from one window to the next
+    negatives_weight: float = 1.0  # above 1, the log keeps one negative in so many, with that weight
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
     def config(self) -> Config:
+        weight = {"weight": "weight"} if self.negatives_weight != 1 else {}
         given = {
             "name": "bed",
             "source": "simulated",
-            "columns": {"time": "time", "score": "score", "label": "label"},
+            "columns": {"time": "time", "score": "score", "label": "label", **weight},
             "groups": ["race", "sex", ["race", "sex"]],
             **self.settings,
         }
@@ -222,25 +229,29 @@ class World:
 
     def draw(self, seed: int | Sequence[int]) -> "Log":
         random, (slots, _) = np.random.default_rng(seed), self._slots
-        keys, sums = [], []
+        keys, sums, weights = [], [], np.array([self.negatives_weight, 1, 1])
+        push = np.zeros(len(self.cells))
         regime_of = {window: regime for windows, regime in self._regimes for window in windows}
         for window, regime in sorted(regime_of.items()):
             expected = regime[0] * self.rows
             if self.wobble or self.common_wobble:
-                push = np.repeat(random.normal(0, self.wobble, len(self.races)), 2) + random.normal(
-                    0, self.common_wobble
-                )
+                fresh = random.normal(0, self.wobble, len(self.races)) + random.normal(0, self.common_wobble)
+                push = self.wobble_memory * push + np.sqrt(1 - self.wobble_memory**2) * np.repeat(fresh, 2)
                 labelled = expected[:, :2].sum(axis=1)
                 rate = np.clip(expected[:, 1] / np.maximum(labelled, 1e-300), 1e-12, 1 - 1e-12)
                 expected[:, 1] = labelled * expit(logit(rate) + push[:, None])
                 expected[:, 0] = labelled - expected[:, 1]
-            counts = random.poisson(expected)
+            counts = random.poisson(expected / weights[:, None])
             at = cell, label, slot = np.nonzero(counts)
             keys.append(
                 [np.full(len(cell), self.first + window), cell, slots[slot] // 2, label, slots[slot] % 2]
             )
             moments = regime[:, cell, label, slot]
-            sums.append(moments / moments[0] * counts[at])
+            rows, weight = counts[at], weights[label]
+            scores = moments[1:] / moments[0] * rows * weight
+            sums.append(
+                [rows, *scores, rows * weight, rows * weight**2][: 3 if self.negatives_weight == 1 else 5]
+            )
         return Log(
             self, Tally(("race", "sex"), self.cells, np.hstack(keys).astype(np.int32), np.hstack(sums))
         )

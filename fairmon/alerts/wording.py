@@ -63,7 +63,10 @@ def _coverage(incident: Incident, who: str, since: str, spec: Spec) -> Iterator[
         yield _figure("label coverage", move)
     yield "Alerts that need those labels are held back meanwhile; scores and decisions are still watched."
     setting = "lengthen labels.horizon" if spec.horizon else "set labels.horizon"
-    yield f"What to do: Check the label feed and its join. If the labels are only late, {setting}."
+    yield (
+        f"What to do: Check the label feed and its join. If the labels are only late, {setting}. If the "
+        "fall is here to stay, move the baseline."
+    )
 
 
 def _figures(incident: Incident, spec: Spec) -> Iterator[str]:
@@ -119,25 +122,26 @@ def _explanations(incident: Incident, spec: Spec) -> Iterator[tuple[str, str]]:
     """For each cause, what it means and what can be done."""
     moves, them = incident.moves, "the population" if incident.subject == POPULATION else "this group"
     if "base_rate_drift" in incident.causes:
-        yield _base_rate_drift(moves, them, incident.subject != POPULATION)
+        yield _base_rate_drift(incident, them)
     if "roc_divergence" in incident.causes:
         yield _roc_divergence(moves, them)
     if "score_shift" in incident.causes:
         slid = "mean_score" in moves and moves["mean_score"].shown(MOVED, 0.5)
         yield (
-            f"The scores {'moved' if slid else 'changed their spread'}, and the outcomes did not move with "
-            "them.",
+            f"The scores {'moved' if slid else 'changed spread'}, and the outcomes do not account for it.",
             f"Look for a broken or rescaled feature, or a new model version, that reaches {them}.",
         )
     if not incident.causes:
         yield _unknown(incident, spec, them)
 
 
-def _base_rate_drift(moves: Mapping[str, Move], them: str, is_group: bool) -> tuple[str, str]:
-    followed = scores_followed(moves)
-    if followed is None:
+def _base_rate_drift(incident: Incident, them: str) -> tuple[str, str]:
+    followed, is_group = scores_followed(incident.moves), incident.subject != POPULATION
+    tangled = followed and len(incident.causes) > 1  # a score does not mean what it did, for another reason
+    if followed is None or tangled:
+        unclear = "" if tangled else " It is not yet clear whether the scores followed."
         return (
-            "The outcome rate changed. It is not yet clear whether the scores followed.",
+            f"The outcome rate changed.{unclear}",
             f"Check how outcomes are recorded, and who has been joining {them}.",
         )
     if followed:

@@ -21,7 +21,7 @@ _KEPT = 2.0
 _WITNESSES: dict[Cause, tuple[str, ...]] = {
     "base_rate_drift": ("base_rate",),
     "roc_divergence": ("auroc", "roc_tilt"),
-    "score_shift": ("mean_score", "spread"),
+    "score_shift": ("residual", "ranking"),  # scores that move with their outcomes are case mix
 }
 _TENSION_SIGNALS = ("base_rate", "mean_score_positive", "mean_score_negative")
 

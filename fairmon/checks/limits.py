@@ -48,8 +48,6 @@ def review_limits(
             # The fewest windows that settle it decide, and an old breach is not counted twice.
             if (key, window) in settled or (verdict.detail and first <= cleared.get(key, first - 1)):
                 continue
-            if not verdict.detail and key not in breached:
-                continue
             if key[0] != "label_coverage" and _is_held(scene, holds, source, key[1], first, window):
                 continue
             settled.add((key, window))
@@ -58,7 +56,7 @@ def review_limits(
                 title = f"Limit on {key[0]} breached for {name_of(key[1])}"
                 since = scene.between(first, window)[0]
                 findings.append(Finding("limit", *key, window, True, since, title, verdict.detail))
-            else:
+            elif key in breached:
                 del breached[key]
                 cleared[key] = window
                 findings.append(Finding("limit", *key, window, False))

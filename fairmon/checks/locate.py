@@ -1,7 +1,5 @@
 """Which group changed, and when. A change in one group shows in all that overlap it; one of them is named."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from fairmon.arrays import Bools, ratio
@@ -22,7 +20,7 @@ def locate(
     span: int,
     signal: int,
     near: Subject,
-    taken: Collection[Subject],
+    barred: Bools,
     stay: bool,
 ) -> Subject:
     """The group that best accounts for the change seen in `near`, which has a head start if `stay`."""
@@ -30,8 +28,7 @@ def locate(
     fit, own = reading.fit[:, span, signal], reading.own[:, span, signal]
     is_near = groups == scene.number[near]
     overlaps = np.isin(groups, scene.membership[:, scene.cells_of(near) & reading.area.mask])
-    free = ~np.isin(groups, [scene.number[subject] for subject in taken])
-    eligible = overlaps & free & (own * own[is_near].sum() > 0) & (fit > 0)
+    eligible = overlaps & ~barred[groups] & (own * own[is_near].sum() > 0) & (fit > 0)
     columns = np.array([max(1, len(each.columns)) for each in scene.history.attributes])
     merit = fit - _PER_COLUMN * columns[scene.attribute_of[groups]] + _TO_MOVE * stay * is_near
     ranked = [row for row in np.argsort(-merit.round(6), kind="stable") if eligible[row]][:_TRIES]
@@ -43,6 +40,8 @@ def locate(
             continue
         twins = [scene.subjects[groups[other]] for other in ranked]
         twins = [twin for twin in twins if np.array_equal(scene.cells_of(twin) & reading.area.mask, cells)]
+        if stay and near in twins:
+            return near
         return subject if len(twins) == 1 else _best_overall(look, twins, windows, signal)
     return scene.subjects[groups[ranked[0]]] if ranked else near
 
@@ -60,7 +59,7 @@ def onset(look: Look, sides: Sides, signal: int, latest: int) -> int:
 
 def _partly_still(look: Look, cells: Bools, span: int, signal: int) -> bool:
     """Whether a fair part of these cells is shown not to have moved with the rest."""
-    reading = look.groups(cells, [span])
+    reading = look.groups(cells, [span], drifting=True)
     shift = reading.shift
     change, weight = shift.change[:, 0, signal], shift.weight[:, 0, signal]
     # A group whose rate is near 0 or 1 has less room to move.

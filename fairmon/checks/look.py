@@ -78,7 +78,7 @@ class Look:
     def groups(self, cells: Bools, spans: Sequence[int], drifting: bool = False) -> Reading:
         """Every group within `cells`. Where all are `drifting`, only a group's difference counts."""
         area = self.stream.area(cells)
-        shift = self._shift(area, spans)
+        shift = self._shift(area, spans, drifting)
         attributes = self.scene.attribute_of[area.groups]
         return self._judge(area, spans, shift, remainder(shift, shift.variance), attributes, drifting)
 
@@ -89,14 +89,16 @@ class Look:
         if sides.rest.any() and (drifting or self._wobble[0].any()):
             key = sides.rest.tobytes(), tuple(spans)
             if key not in self._others:
-                self._others[key] = self._shift(self.stream.area(sides.rest, whole_only=True), spans)
+                self._others[key] = self._shift(
+                    self.stream.area(sides.rest, whole_only=True), spans, drifting
+                )
             rest = self._others[key]
             others = rest.change, np.where(rest.rows > 0, rest.variance, _UNKNOWN)
         attribute = self.scene.attribute_of[[self.scene.number[sides.subject]]]
-        return self._judge(area, spans, self._shift(area, spans), others, attribute, drifting)
+        return self._judge(area, spans, self._shift(area, spans, drifting), others, attribute, drifting)
 
-    def _shift(self, area: Area, spans: Sequence[int]) -> Shift:
-        return area.comparison.shift(*self.pooled(area.cells, spans))
+    def _shift(self, area: Area, spans: Sequence[int], changed: bool) -> Shift:
+        return area.comparison.shift(*self.pooled(area.cells, spans), changed)
 
     def _judge(
         self,

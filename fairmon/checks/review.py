@@ -29,7 +29,14 @@ class Review:
 
 def review(history: History, config: Config, memory: Memory, limits: LimitMemory) -> Review:
     scene, spec = Scene(history, config), history.spec
-    shared = (history.series, spec.calendar.unit, spec.calendar.timezone, spec.attributes, str(spec.horizon))
+    shared = (
+        history.series,
+        spec.calendar.unit,
+        spec.calendar.timezone,
+        spec.attributes,
+        str(spec.horizon),
+        spec.has_decision,
+    )
     period = history.baseline_windows
     basis = _digest(shared, (period.start, period.stop) if period else round(history.baseline.count.sum()))
     policy = sorted((name, limit.min, limit.max) for name, limit in config.alerts.limits.items())

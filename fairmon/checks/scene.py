@@ -35,6 +35,7 @@ class Scene:
         ]
         # Scores and labels are read in the same batches unless labels lag, so two are worth keeping.
         self.load = lru_cache(2)(history.load)
+        self.cells_of = lru_cache(1024)(self._cells_of)
 
         attributes, baseline = history.attributes, history.baseline
         self.subjects: list[Subject] = [(each.name, group) for each in attributes for group in each.groups]
@@ -59,7 +60,7 @@ class Scene:
     def ruler(self) -> Ruler:
         return Ruler(self.history.baseline, self.spec.is_probability)
 
-    def cells_of(self, subject: Subject) -> Bools:
+    def _cells_of(self, subject: Subject) -> Bools:
         if (group := self.number.get(subject)) is None:
             return np.zeros(self.cell_count, bool)
         return np.asarray(self.membership[self.attribute_of[group]] == group)

@@ -72,7 +72,7 @@ class Entries:
 
     @cached_property
     def outcome(self) -> Floats:
-        return (self.tally.label == 1).astype(np.float64)
+        return np.asarray(self.tally.label == 1, np.float64)
 
     @cached_property
     def residual(self) -> Floats:

@@ -38,7 +38,7 @@ class Stream:
         self.signals = signals_of(source, scene.spec)
         self.names = [signal.name for signal in self.signals]
         self._stride = max(1, scene.longest // 8)  # windows between estimates of the wobble
-        self._areas = lru_cache(256)(self._area)
+        self._areas = lru_cache(128)(self._area)
         self._wobble = lru_cache(1)(self._wobble_before)
         self._windows: list[int] = []
         # Totals up to each of `_windows`, after a first entry for what came before them.
@@ -55,7 +55,7 @@ class Stream:
         total = max(1.0, weights[scene.attribute_of] @ (scene.baseline_rows >= scene.fewest))
         per_window = scene.config.alerts.false_alarms_per_year / scene.calendar.per_year
         shares = np.outer(weights / total, [signal.budget for signal in self.signals])
-        return critical_z(per_window * shares, scene.spans)
+        return np.where(shares > 0, critical_z(per_window * shares, scene.spans), np.inf)
 
     @cached_property
     def baseline(self) -> Floats:
@@ -132,29 +132,32 @@ class Stream:
     def _estimate_wobble(self, windows: list[Floats]) -> Floats:
         scene, signals = self.scene, len(self.signals)
         result = np.zeros((len(scene.offsets), signals))
-        if len(windows) < 3:
+        if len(windows) < 3 or not scene.familiar.any():
             return result
         area = self.area(scene.familiar)
-        sums = np.stack(windows, axis=2)[area.cells]
-        shift = area.comparison.shift(sums, np.ones((1, len(windows))))
-        # A group's own wobble shows against the other rows; what they share shows in the whole.
-        others, others_variance = remainder(shift, shift.span_variance)
-        others_variance[0] = 0.0
-        steps = np.diff(shift.change - others, axis=1)
-        sampling, scale = shift.span_variance + others_variance, 2 * shift.row_variance
-        scale[0] /= 2
-        usable = (shift.rows >= FEWEST_ROWS) & (others_variance < 1)
+        runs = [self._apart(area, windows[start : start + 16]) for start in range(0, len(windows), 16)]
+        change, sampling, scale, usable = np.concatenate(runs, axis=2)
         pairs = (
-            steps,
+            np.diff(change, axis=1),
             sampling[:, 1:] + sampling[:, :-1],
             scale[:, 1:] + scale[:, :-1],
+            usable[:, 1:] * usable[:, :-1],
         )
         for attribute in range(len(result)):
             groups = scene.attribute_of[area.groups] == attribute
-            steps, sampling, scale = (values[groups].reshape(-1, signals) for values in pairs)
-            both = (usable[groups, 1:] & usable[groups, :-1]).reshape(-1, signals)
-            result[attribute] = wobble(steps, sampling, scale, both)
+            steps, sampling, scale, usable = (values[groups].reshape(-1, signals) for values in pairs)
+            result[attribute] = wobble(steps, sampling, scale, usable > 0)
         return result
+
+    def _apart(self, area: Area, windows: list[Floats]) -> Floats:
+        """A group's own wobble shows against the other rows; what they share shows in the whole."""
+        shift = area.comparison.shift(np.stack(windows, axis=2)[area.cells], np.ones((1, len(windows))))
+        others, others_variance = remainder(shift, shift.span_variance)
+        others_variance[0] = 0.0
+        scale = 2 * shift.row_variance  # both sides of a difference wobble
+        scale[0] /= 2
+        usable = (shift.rows >= FEWEST_ROWS) & (others_variance < 1)
+        return np.stack([shift.change - others, shift.span_variance + others_variance, scale, usable])
 
     def _by_window(self, tally: Tally, windows: list[int]) -> Floats:
         cells = self.scene.cell_count

@@ -50,6 +50,7 @@ class Comparison:
         self._large = baseline[:, ROWS] >= _OWN_STRATUM
         self._cell_mean = _mean(baseline) * self._large
         self._cell_noise = _noise(baseline) * self._large
+        self._cell_variance = _row_variance(baseline) * self._large
         self.baseline = self.roll_up(baseline)
         lump = self.roll_up(baseline * ~self._large[:, None])
         self._lump_mean = np.where(lump[:, WEIGHT] > 0, _mean(lump), _mean(self.baseline))
@@ -62,23 +63,25 @@ class Comparison:
             return np.add.reduceat(by_cell[self._members], self._starts)
         return (self._matrix @ by_cell.reshape(len(by_cell), -1)).reshape(-1, *by_cell.shape[1:])
 
-    def shift(self, sums: Floats, blur: Floats) -> Shift:
-        """`blur` is [cell, span]: one over the number of windows in the sums."""
+    def shift(self, sums: Floats, blur: Floats, changed: bool = False) -> Shift:
+        """`blur` is [cell, span], one over the windows in the sums. `changed`: they are known to differ."""
         weight = sums[:, WEIGHT]
         extras = [
             weight * self._cell_mean,
             weight**2 * self._cell_noise,
+            weight * self._cell_variance,
             weight * ~self._large,
             weight * blur[:, :, None],
         ]
         now = self.roll_up(sums)
-        expected, noise, lumped, blurred = self.roll_up(np.stack(extras, axis=1)).swapaxes(0, 1)
+        expected, noise, within, lumped, blurred = self.roll_up(np.stack(extras, axis=1)).swapaxes(0, 1)
         scale = ratio(1.0, now[:, WEIGHT], 0.0)
         before = (expected + lumped * self._lump_mean) * scale
         change = now[:, TOTAL] * scale - before
+        usual = np.maximum(self._row_variance, within * scale)  # the mix may now favour cells that vary more
         # With this much of a larger variance, z stays under the likelihood ratio's even for rare events.
-        newer = (1 + ratio(now[:, ROWS], now[:, ROWS] + self.baseline[:, ROWS], 0.0)) / 3
-        row_variance = self._row_variance + newer * np.maximum(_row_variance(now) - self._row_variance, 0.0)
+        newer = 1.0 if changed else (1 + ratio(now[:, ROWS], now[:, ROWS] + self.baseline[:, ROWS], 0.0)) / 3
+        row_variance = usual + newer * np.maximum(_row_variance(now) - usual, 0.0)
         row_variance = np.maximum(row_variance, change**2 / 4 + _TINY)  # for two constant samples
         span_variance = row_variance * _noise(now)
         return Shift(
