@@ -58,10 +58,17 @@ def test_scores_warn_early_and_the_cause_follows_when_the_labels_are_final():
 
 
 def test_an_alert_moves_when_more_of_a_group_turns_out_to_have_changed():
-    changes = [Change(label_shift(0.1), "C", "F"), Change(label_shift(0.2), "C", "M", first=1)]
+    changes = [Change(score_shift(0.4), "C", "F"), Change(score_shift(0.5), "C", "M", first=1)]
     state, timeline = passes(World(50_000, windows=3, changes=changes).draw(1), [1, 2, 3])
-    assert timeline == [(1, "opened", "C & F", "base_rate_drift"), (2, "moved", "C", "base_rate_drift")]
+    assert timeline == [(1, "opened", "C & F", "score_shift"), (2, "moved", "C", "score_shift")]
     assert [alert.key for alert in state.alerts] == ["bed/drift/race/C"]
+
+
+def test_an_alert_that_the_others_catch_up_with_says_that_it_did_not_recover():
+    changes = [Change(label_shift(0.1), race, first=0 if race == "C" else 10) for race in "ABCDE"]
+    first, second = passes(World(50_000, windows=14, changes=changes).draw(1), [14])[0].alerts
+    assert [(alert.group, alert.is_open) for alert in (first, second)] == [("C", False), ("all", True)]
+    assert "no longer differs from the rest of the whole population" in first.closing_note
 
 
 def test_a_repeated_or_earlier_pass_changes_nothing(episodes):

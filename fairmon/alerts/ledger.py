@@ -9,6 +9,7 @@ from fairmon.alerts.state import Alert
 from fairmon.alerts.wording import describe
 from fairmon.checks.diagnosis import criteria_moved
 from fairmon.checks.findings import Finding, Subject
+from fairmon.checks.phrases import name_of
 from fairmon.config import Config
 from fairmon.spec import JOINER
 
@@ -35,7 +36,13 @@ class Ledger:
         if finding.breach or (finding.incident and place in self.open):
             self.put(self._draft(finding), keep_since=finding.incident is None)
         if not finding.breach:
-            self.resolve(*place, finding.window)
+            within = finding.incident and finding.incident.within
+            note = (
+                f"It no longer differs from the rest of {name_of(within)}, which has an alert."
+                if within
+                else ""
+            )
+            self.resolve(*place, finding.window, note)
 
     def put(self, draft: Alert, keep_since: bool) -> None:
         """Opens an alert like `draft`, or brings the one that is open up to date with it."""
@@ -59,9 +66,11 @@ class Ledger:
             silenced_until=max(silences, default=None),
         )
 
-    def resolve(self, check: str, subject: Subject, window: int) -> None:
+    def resolve(self, check: str, subject: Subject, window: int, note: str = "") -> None:
         if alert := self.open.pop((check, subject), None):
-            self._resolved.append(replace(alert, resolved=max(self._label(window), alert.opened)))
+            self._resolved.append(
+                replace(alert, resolved=max(self._label(window), alert.opened), closing_note=note)
+            )
 
     def _draft(self, finding: Finding) -> Alert:
         spec, incident = self._config.spec, finding.incident

@@ -1,6 +1,5 @@
 """The life of an alert: opened, cause found, still open, resolved. Every function here is pure."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -38,12 +37,12 @@ def assess(
     ledger, replay = Ledger(state.alerts, config), Ledger((), config)
     for finding in result.findings:
         (replay if finding.kind in result.replayed else ledger).record(finding)
-    notes = _adopt(ledger, replay, result.replayed, history.ended)
+    _adopt(ledger, replay, result.replayed, history.ended)
     if input_ok:
         for check in FAULTS:
             ledger.resolve(check, POPULATION, history.ended)
     assessed = replace(state, as_of=history.as_of, checks=result.memory, limits=result.limits)
-    return _announce(assessed, ledger.alerts, history.as_of, notes)
+    return _announce(assessed, ledger.alerts, history.as_of)
 
 
 def raise_fault(
@@ -55,7 +54,7 @@ def raise_fault(
     ledger.record(
         Finding("data", check, POPULATION, window, True, window, FAULTS[check], message[:_LONGEST_FAULT])
     )
-    return _announce(state, ledger.alerts, now, {})
+    return _announce(state, ledger.alerts, now)
 
 
 def silence(state: State, key_or_id: str, until: datetime | None) -> State:
@@ -76,28 +75,23 @@ def silence(state: State, key_or_id: str, until: datetime | None) -> State:
     return replace(state, alerts=tuple(alerts))
 
 
-def _adopt(ledger: Ledger, replay: Ledger, kinds: frozenset[Kind], window: int) -> dict[str, str]:
+def _adopt(ledger: Ledger, replay: Ledger, kinds: frozenset[Kind], window: int) -> None:
     """After a replay, what is still open keeps its id, what is not is closed, and its past is not retold."""
-    notes = {}
     for place, alert in list(ledger.open.items()):
         if alert.kind in kinds and alert.check not in FAULTS and place not in replay.open:
-            ledger.resolve(*place, window)
-            notes[alert.id] = _EXPLAINED
+            ledger.resolve(*place, window, _EXPLAINED)
     for alert in replay.open.values():
         ledger.put(alert, keep_since=alert.kind != "drift")
-    return notes
 
 
-def _announce(
-    state: State, alerts: tuple[Alert, ...], now: datetime, notes: Mapping[str, str]
-) -> tuple[State, list[Event]]:
+def _announce(state: State, alerts: tuple[Alert, ...], now: datetime) -> tuple[State, list[Event]]:
     """At most one event for each alert, in its latest state."""
     before = {alert.id: alert for alert in state.alerts}
     told, events = {}, []
     for alert in alerts:
         heard = state.told.get(alert.id)
         if reason := _reason(alert, before.get(alert.id), heard, now):
-            events.append(Event(reason, alert, notes.get(alert.id, "")))
+            events.append(Event(reason, alert))
             heard = Told(now, alert.key, tuple(sorted({*alert.causes, *(heard.causes if heard else ())})))
         if heard and alert.is_open:
             told[alert.id] = heard

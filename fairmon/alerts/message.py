@@ -50,7 +50,7 @@ def _latest(events: Sequence[Event]) -> list[Event]:
     merged: dict[str, Event] = {}
     for event in events:
         if event.alert.id in merged and merged[event.alert.id].reason == "opened":
-            event = Event("opened" if event.alert.is_open else "came_and_went", event.alert, event.note)
+            event = Event("opened" if event.alert.is_open else "came_and_went", event.alert)
         merged[event.alert.id] = event
     return list(merged.values())
 
@@ -71,9 +71,8 @@ def _entry(event: Event, links: Mapping[str, str], in_full: bool) -> str:
     alert = event.alert
     heading = f"{_HEADINGS[event.reason]} [{alert.id}]"
     if not alert.is_open:
-        return (
-            f"{heading}: {alert.title}, from {alert.since}, closed at {alert.resolved}. {event.note}".strip()
-        )
+        lasted = f"from {alert.since}, closed at {alert.resolved}"
+        return f"{heading}: {alert.title}, {lasted}. {alert.closing_note}".strip()
     if not in_full:
         return f"{heading}: {alert.title}, since {alert.since}."
     # An incident's summary begins with what its title says.

@@ -33,6 +33,7 @@ class Alert:
     silenced_until: datetime | None = None
     causes: tuple[Cause, ...] = ()
     criteria: tuple[Criterion, ...] = ()
+    closing_note: str = ""  # why it resolved, where that is not a return to the baseline
 
     @property
     def is_open(self) -> bool:
@@ -46,7 +47,6 @@ class Alert:
 class Event:
     reason: Reason
     alert: Alert
-    note: str = ""
 
 
 @dataclass(frozen=True)

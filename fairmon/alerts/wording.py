@@ -49,6 +49,7 @@ def describe(finding: Finding, spec: Spec) -> tuple[str, str]:
     lines = [
         f"{title}, since {since}.",
         *_figures(incident, spec),
+        *([f"This is apart from the change in {name_of(incident.within)}."] if incident.within else []),
         *(explanation for explanation, _ in explanations),
         *([f"Criteria that moved: {joined(criteria)}."] if criteria else []),
         *([_tension(incident.tension)] if incident.tension else []),

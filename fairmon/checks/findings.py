@@ -66,6 +66,7 @@ class Incident:
     accounts: Mapping[Source, Account] = field(default_factory=dict)
     causes: tuple[Cause, ...] = ()
     tension: Tension | None = None
+    within: Subject | None = None  # a wider incident, beyond which this one is judged
 
     @property
     def moves(self) -> dict[str, Move]:

@@ -20,7 +20,7 @@ class Sides:
     subject: Subject
     own: Bools
     rest: Bools
-    drifting: bool  # whether the rest have a wider incident, which the group is part of
+    within: Subject | None = None  # the wider group that the rest make up, if it has an incident too
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,13 @@ class Look:
         area = self.stream.area(cells)
         shift = self._shift(area, spans, drifting)
         attributes = self.scene.attribute_of[area.groups]
-        return self._judge(area, spans, shift, remainder(shift, shift.variance), attributes, drifting)
+        return self._judge(
+            area, spans, shift, remainder(shift, shift.variance), attributes, cells if drifting else None
+        )
 
     def whole(self, sides: Sides, spans: Sequence[int]) -> Reading:
         """One group. The rest show how much of its change is common wobble, or a drift that it shares."""
-        area, drifting = self.stream.area(sides.own, whole_only=True), sides.drifting
+        area, drifting = self.stream.area(sides.own, whole_only=True), sides.within is not None
         others = np.zeros(1), np.full(1, _UNKNOWN)
         if sides.rest.any() and (drifting or self._wobble[0].any()):
             key = sides.rest.tobytes(), tuple(spans)
@@ -95,7 +97,14 @@ class Look:
             rest = self._others[key]
             others = rest.change, np.where(rest.rows > 0, rest.variance, _UNKNOWN)
         attribute = self.scene.attribute_of[[self.scene.number[sides.subject]]]
-        return self._judge(area, spans, self._shift(area, spans, drifting), others, attribute, drifting)
+        return self._judge(
+            area,
+            spans,
+            self._shift(area, spans, drifting),
+            others,
+            attribute,
+            sides.own | sides.rest if drifting else None,
+        )
 
     def _shift(self, area: Area, spans: Sequence[int], changed: bool) -> Shift:
         return area.comparison.shift(*self.pooled(area.cells, spans), changed)
@@ -107,14 +116,15 @@ class Look:
         shift: Shift,
         others: tuple[Floats, Floats],
         attributes: Ints,
-        drifting: bool,
+        drifting: Bools | None,
     ) -> Reading:
+        """`drifting`: the cells on both sides, where they are known to have changed together."""
         others_change, others_variance = others
         scale = shift.row_variance * shift.blur
         common = self._wobble[0] * scale
         private = (self._wobble[attributes] * (attributes > 0)[:, None])[:, None] * scale
         # The best linear use of the other rows: none without common wobble, a plain gap where it dominates.
-        lean = np.ones_like(common) if drifting else common / (common + others_variance + private)
+        lean = common / (common + others_variance + private) if drifting is None else np.ones_like(common)
         own = shift.change - lean * others_change
         shared = shift.variance + lean**2 * others_variance + (1 - lean) ** 2 * common
         error = np.sqrt(shared + (1 + lean**2) * private)
@@ -123,9 +133,12 @@ class Look:
         # A group that stood still while the others moved is not the one that changed.
         size = np.minimum(np.abs(own), shift.change * np.sign(own))
         material = enough & (size >= area.least)
-        if drifting:
+        if drifting is not None:
             # One change seldom moves all groups by the same amount.
             apart = np.abs(own) >= np.abs(others_change) * 0.75
+            # And a hold can leave the two sides with different windows, which say nothing of a difference.
+            depths = self.depth[drifting]
+            apart &= (np.array(spans) <= depths[depths > 0].min(initial=self.reach))[:, None]
             material, z = material & apart, np.where(apart, z, np.clip(z, -1, 1))
         if self.stream.source == "coverage":
             material &= own < 0

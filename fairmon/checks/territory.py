@@ -42,10 +42,11 @@ class Territory:
         cells = self.cells(subject)
         own = self._own(cells)
         own = own if own.any() else cells
-        wider = self._covers[self._spanning(cells)]
-        if len(wider) and (rest := self._own(wider[np.argmin(wider.sum(axis=1))]) & ~cells).any():
-            return Sides(subject, own, rest, drifting=True)
-        return Sides(subject, own, self.steady & ~cells, drifting=False)
+        if wider := np.flatnonzero(self._spanning(cells)).tolist():
+            nearest = min(wider, key=lambda index: np.count_nonzero(self._covers[index]))
+            if (rest := self._own(self._covers[nearest]) & ~cells).any():
+                return Sides(subject, own, rest, self.subjects[nearest])
+        return Sides(subject, own, self.steady & ~cells)
 
     def left_out(self, sides: Sides) -> tuple[Subject, ...]:
         """The subjects that took cells from this group."""

@@ -18,6 +18,7 @@ Diagnose = Callable[[Incident, Look, Bools, Account], Incident]
 _YOUNG = 8  # windows after opening in which the group and the start may still be corrected
 _GONE = 12.0  # χ² in favour of "back at the baseline" over "as it was"
 _QUIET = 3.0
+_FADED = 0.9  # of the peak's z
 _MOST_PER_LOOK = 20
 
 
@@ -80,8 +81,10 @@ class Watch:
         if second_opinion and z.max() <= peak.z:
             return incident
         signal = int(np.argmax(z.max(axis=0))) if second_opinion else _index(peak, look)
-        if z[:, signal].any():
-            subject = locate(look, reading, 0, signal, subject, others.barred(home[1]), stay=True)
+        same_way = reading.own[:, 0, signal] * peak.change > 0
+        if not second_opinion and (z[:, signal] * same_way).max() < _FADED * peak.z:
+            return incident
+        subject = locate(look, reading, 0, signal, subject, others.barred(home[1]), stay=True)
         if second_opinion and not others.nested(subject, incident.subject):
             return incident
         since = onset(look, others.sides(subject), signal, incident.opened)
@@ -114,7 +117,7 @@ class Watch:
                 peak = Peak(stream.names[signal], float(reading.own[0, span, signal]), z, look.window)
         if peak:
             peak = replace(peak, over=look.window if _is_gone(peak, reading, look) else None)
-            incident = replace(incident, peaks={**incident.peaks, source: peak})
+            incident = replace(incident, peaks={**incident.peaks, source: peak}, within=sides.within)
 
         moves = {
             name: reading.move(span, signal)
@@ -123,7 +126,7 @@ class Watch:
         }
         account = Account(look.window - spans[span] + 1, look.window, moves, others.left_out(sides))
         # Once a change fades, keep the figures that describe it rather than water them down.
-        fading = peak is not None and np.abs(reading.z[0]).max() < 0.9 * peak.z
+        fading = peak is not None and np.abs(reading.z * reading.material)[0, span].max() < _FADED * peak.z
         if fading and source in incident.accounts and newer.max() < 1:
             return incident
         incident = replace(incident, since=min(incident.since, account.first))
