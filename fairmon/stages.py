@@ -6,7 +6,7 @@ from importlib import import_module
 
 from filelock import FileLock
 
-from fairmon import alerts, notify
+from fairmon import alerts, notify, progress
 from fairmon.checks import baseline_notes
 from fairmon.config import Config
 from fairmon.errors import InputError
@@ -74,6 +74,7 @@ def publish(config: Config, store: Store) -> list[str]:
     for target in _PUBLISHERS:
         if record is None or target not in config.publish:
             continue
+        progress.report(f"Publishing to {target}", _PUBLISHERS.index(target) / len(_PUBLISHERS))
         try:
             # Monitors that share a state_dir also share its MLflow database and Evidently workspace.
             with FileLock(config.state_dir / "publish.lock"):

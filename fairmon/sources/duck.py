@@ -4,6 +4,7 @@ import csv
 import glob
 import re
 import tempfile
+import threading
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 
 import duckdb
 
+from fairmon import progress
 from fairmon.errors import FairmonError, InputError
 from fairmon.redact import redact
 from fairmon.sources import dates, text
@@ -39,7 +41,6 @@ class DuckDB(Engine):
         self.spec = spec
         self._scratch = tempfile.TemporaryDirectory(prefix="fairmon-")
         self._names = 0
-        self._delimited: list[tuple[Path, text.Layout, str]] = []
         settings: dict[str, Any] = {
             "memory_limit": _MEMORY_LIMIT,
             "temp_directory": self._scratch.name,
@@ -48,7 +49,7 @@ class DuckDB(Engine):
         }
         self.connection = duckdb.connect(config=settings)
         self.connection.execute(
-            "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET VARIABLE in_parallel = true"
+            "SET TimeZone = 'UTC'; SET enable_progress_bar = true; SET enable_progress_bar_print = false"
         )
         self.connection.execute(dates.MACRO)
 
@@ -66,17 +67,25 @@ class DuckDB(Engine):
         return dates.text_epoch(text, order)
 
     def stream(self, sql: str) -> Iterator[Sequence[Any]]:
-        with self._explained():
-            try:
-                return iter(self.connection.execute(sql).fetchall())
-            except duckdb.Error as error:
-                if "quoted new lines" not in str(error):
-                    raise
-            # Line breaks inside quotes need the slower reader that goes from start to end.
-            for path, layout, title in self._delimited:
-                text.check_quotes(path, layout, title)
-            self.connection.execute("SET VARIABLE in_parallel = false")
+        with self._explained(), self._watched():
             return iter(self.connection.execute(sql).fetchall())
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        """Passes a query's progress on to whoever is watching."""
+        watch, done = progress.watcher.get(), threading.Event()
+
+        def poll() -> None:
+            while watch and not done.wait(0.2):
+                watch("Reading", max(self.connection.query_progress(), 0) / 100)
+
+        poller = threading.Thread(target=poll)
+        poller.start()
+        try:
+            yield
+        finally:
+            done.set()
+            poller.join()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -121,7 +130,7 @@ class DuckDB(Engine):
                 parts += [self._parquet(same) for same in self._by_schema(files)]
             else:
                 parts.append(
-                    self._json(files, layout, wanted) if kind == "json" else self._text(files, layout)
+                    self._json(files, layout, wanted) if kind == "json" else self._text(files, *layout)
                 )
         return parts
 
@@ -168,8 +177,11 @@ class DuckDB(Engine):
             return (str(path), "json", head.lstrip().startswith("[")) if head.strip() else None
         if not (layout := text.find_layout(head, wanted)):
             return None
-        self._delimited.append((path, layout, title))
-        return str(path), "gzip" if path.suffix.lower() == ".gz" else "none", layout
+        return (
+            str(path),
+            "gzip" if path.suffix.lower() == ".gz" else "none",
+            (layout, text.has_long_rows(path, layout, title)),
+        )
 
     def _scratch_file(self, file: File, name: str) -> Path:
         """In folders that keep the file's partitions."""
@@ -223,14 +235,14 @@ class DuckDB(Engine):
             columns.append(Column(name, self.name(name) if is_plain else self.as_text(self.name(name)), kind))
         return columns
 
-    def _text(self, files: Sequence[tuple[File, str]], layout: text.Layout) -> Part:
+    def _text(self, files: Sequence[tuple[File, str]], layout: text.Layout, long_rows: bool) -> Part:
         """Every field is read as text, since DuckDB's guesses at types misread silently."""
         width, (first, address) = len(layout.header), files[0]
         fields = ", ".join(f"field_{index}_: 'VARCHAR'" for index in range(width + 1))
         relation = f"""read_csv({self._files(files)}, auto_detect = false, header = false, skip = {layout.skip},
             delim = {self.literal(layout.delimiter)}, quote = '"', escape = '"', columns = {{{fields}}},
             compression = '{"gzip" if address.lower().endswith(".gz") else "none"}', null_padding = true,
-            strict_mode = false, parallel = getvariable('in_parallel'))"""
+            strict_mode = false, parallel = {not long_rows})"""
         columns = [Column(name, f"field_{index}_", "text") for index, name in enumerate(layout.header)]
         samples = [
             [row[index] for row in layout.sample if row[index:] and row[index].strip()]

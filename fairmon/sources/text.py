@@ -5,11 +5,13 @@ import gzip
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
+import numpy as np
 import webencodings
 
 from fairmon.errors import InputError
@@ -30,13 +32,17 @@ class Layout:
 
 def decode(path: Path, encoding: str) -> tuple[Iterator[str], str]:
     """The text in pieces, and the encoding used: `encoding`, unless a byte-order mark names another."""
-
-    def blocks() -> Iterator[bytes]:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-            yield from iter(lambda: stream.read(_HEAD_BYTES), b"")
-
-    pieces, used = webencodings.iter_decode(blocks(), encoding, errors="strict")
+    pieces, used = webencodings.iter_decode(_blocks(path), encoding, errors="strict")
     return pieces, used.name
+
+
+def _open(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with _open(path) as stream:
+        yield from iter(lambda: stream.read(_HEAD_BYTES), b"")
 
 
 def wrong_encoding(title: str, encoding: str) -> InputError:
@@ -50,7 +56,9 @@ def find_layout(head: str, wanted: Sequence[str]) -> Layout | None:
     """The reading under which a row names the most wanted columns. None if there is no text."""
     layouts = []
     for delimiter in _DELIMITERS:
-        rows = list(islice(csv.reader(io.StringIO(head, newline=""), delimiter=delimiter), _HEAD_ROWS))
+        rows: list[list[str]] = []
+        with suppress(csv.Error):  # an endless field is a wrong delimiter or an open quote
+            rows.extend(islice(csv.reader(io.StringIO(head, newline=""), delimiter=delimiter), _HEAD_ROWS))
         if found := _header(rows, wanted):
             fit, index = found
             layouts.append(
@@ -79,22 +87,36 @@ def _header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> tuple[tuple
     return (fits[best][0], min(usual, widths[best])), best
 
 
-def check_quotes(path: Path, layout: Layout, title: str) -> None:
-    """A quote that is never closed would swallow the rows after it without a word."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig", newline="") as stream:
+def has_long_rows(path: Path, layout: Layout, title: str) -> bool:
+    """Whether a quoted field runs over a line break. Raises for one that is never closed, which would
+    swallow the rows after it without a word."""
+    if not _has_odd_quotes(path):
+        return False
+    with io.TextIOWrapper(_open(path), "utf-8-sig", newline="") as stream:
         reader, line = csv.reader(stream, delimiter=layout.delimiter, strict=True, skipinitialspace=True), 0
         while True:
             try:
                 next(reader)
             except StopIteration:
-                return
+                return True
             except csv.Error:
                 if reader.line_num > line + 1:
-                    raise InputError(
-                        f"{title}: a quote on line {line + 1:,} is not closed. Close or remove it."
-                    ) from None
+                    message = f"{title}: a quote on line {line + 1:,} is not closed. Close or remove it."
+                    raise InputError(message) from None
             line = reader.line_num
+
+
+def _has_odd_quotes(path: Path) -> bool:
+    """Whether any line has. This is many times quicker than parsing."""
+    carried = 0
+    for block in _blocks(path):
+        if carried or b'"' in block:
+            codes = np.frombuffer(block, np.uint8)
+            quotes, ends = np.flatnonzero(codes == ord('"')), np.flatnonzero(codes <= ord("\r"))
+            if np.any((carried + np.searchsorted(quotes, ends[codes[ends] != ord("\t")])) % 2):
+                return True
+            carried = (carried + len(quotes)) % 2
+    return False
 
 
 def export_sheet(workbook: Path, wanted: Sequence[str], target: Path) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fairmon import progress
 from fairmon.arrays import Ints
 from fairmon.catalog import GAPS, METRICS, Metric
 from fairmon.groups import Attribute
@@ -45,7 +46,10 @@ def measure(tally: Tally, attributes: Sequence[Attribute], spec: Spec) -> list[P
 def measure_runs(tally: Tally, attributes: Sequence[Attribute], spec: Spec) -> Iterator[list[Panel]]:
     """The same a few windows at a time, which bounds the memory."""
     windows = max(1, _SLICES_AT_ONCE // sum(len(attribute.values) for attribute in attributes))
+    done = 0
     for chunk in tally.chunks(windows=windows) if len(tally) else [tally]:
+        progress.report("Measuring", done / max(len(tally), 1))
+        done += len(chunk)
         yield [
             _panel(Slices.of(chunk, attribute), attribute, spec, tally.weighted) for attribute in attributes
         ]

@@ -1,0 +1,98 @@
+"""Labels that come late, and labels and attributes in other tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fairmon
+from tests.simulate import weekly_log
+from tests.support import cli_json, stored, write_config
+
+COLUMNS = {"time": "time", "score": "score", "label": "label", "id": "id"}
+
+
+def assert_same_tally(found, expected):
+    found, expected = found.on_cells(expected.cells).merged(), expected.merged()
+    np.testing.assert_array_equal(found.keys, expected.keys)
+    np.testing.assert_allclose(found.sums, expected.sums, rtol=1e-10)
+
+
+@pytest.mark.parametrize("arrangement", ["growing table", "label_time", "events only", "same table"])
+def test_late_labels_raise_nothing_and_end_up_whole(arrangement, tmp_path):
+    log = weekly_log(weeks=18)
+    log["known"] = log.time + pd.to_timedelta(np.where(log.label == 1, 3, 29), unit="D")
+    whole = write_config(tmp_path / "whole")
+    log.to_parquet(tmp_path / "whole" / "log.parquet")
+    fairmon.run(whole, as_of="2025-05-12")
+
+    labels = {"horizon": "30d"} | ({} if arrangement == "same table" else {"source": "labels.csv"})
+    labels |= {"missing": "negative"} if arrangement == "events only" else {}
+    columns = COLUMNS | ({"label_time": "known"} if arrangement in ("label_time", "same table") else {})
+    config = write_config(tmp_path, columns=columns, labels=labels)
+    (log if arrangement == "same table" else log.drop(columns=["label", "known"])).to_parquet(
+        tmp_path / "log.parquet"
+    )
+    for monday in pd.date_range("2025-03-03", "2025-05-12", freq="7D"):
+        arrived = log if "label_time" in columns else log[log.known <= monday]
+        arrived = arrived[arrived.label == 1] if arrangement == "events only" else arrived
+        arrived[["id", "label", "known"]].to_csv(tmp_path / "labels.csv", index=False)
+        assert fairmon.run(config, as_of=monday).alerts == []
+
+    history, tally = stored(config)
+    assert history.ended - history.final == 5
+    assert history.rows[history.ended].unlabelled > 500
+    assert_same_tally(tally.between(0, history.final), stored(whole)[1].between(0, history.final))
+
+
+def test_duplicates_and_conflicts_are_counted_never_multiplied(tmp_path):
+    log = weekly_log(weeks=9, rows=200)
+    pd.concat([log, log[:3]])[["id", "time", "score"]].to_parquet(tmp_path / "log.parquet")
+    labels = pd.concat([log[:-4], log[10:15], log[20:22].assign(label=lambda rows: 1 - rows.label)])
+    labels.assign(ref=labels.id.astype(float))[["ref", "label"]].to_csv(tmp_path / "labels.csv", index=False)
+    people = pd.concat([log[:-1], log[30:35], log[40:41].assign(race="Z")])
+    people[["id", "race", "sex"]].to_excel(tmp_path / "people.xlsx")
+    settings = {"labels": {"source": "labels.csv", "id": "ref"}, "attributes": {"source": "people.xlsx"}}
+    config = write_config(tmp_path, columns=COLUMNS, **settings)
+    assert "5 duplicate ids in the labels" in " ".join(fairmon.run(config, as_of="2025-03-10").notes)
+    document = cli_json("metrics", config)
+    rejected = {"duplicate id": 3, "conflicting labels": 2, "conflicting attributes": 1}
+    assert document["rows"] == {"read": 1_803, "labelled": 1_793, "unlabelled": 4, "rejected": rejected}
+    assert {row["group"] for row in document["metrics"] if row["attribute"] == "race"} == {
+        "A",
+        "B",
+        "C",
+        "(missing)",
+    }
+
+
+def test_an_event_after_its_horizon_does_not_count(tmp_path):
+    log = weekly_log(weeks=8, rows=100).assign(label=1)
+    log["known"] = log.time + pd.to_timedelta(np.where(log.id % 4 == 0, 10, 11), unit="D")
+    log.to_parquet(tmp_path / "log.parquet")
+    config = write_config(
+        tmp_path, columns=COLUMNS | {"label_time": "known"}, labels={"horizon": "10d", "missing": "negative"}
+    )
+    fairmon.run(config, as_of="2025-04-07")
+    tally = stored(config)[1]
+    assert np.bincount(tally.label, tally.count).tolist() == [600, 200]
+
+
+def test_a_restatement_replaces_the_series_in_mlflow(tmp_path):
+    from mlflow import MlflowClient
+
+    log = weekly_log(weeks=9, rows=200)
+    config = write_config(tmp_path, groups=["sex"], publish=["mlflow"])
+    for rows, options in (
+        (log.assign(label=log.label.where(log.index > 199, 0)), {}),
+        (log, {"restate": "2025-01-06"}),
+    ):
+        rows.to_parquet(tmp_path / "log.parquet")
+        assert fairmon.run(config, as_of="2025-03-10", **options).owed == []
+    client = MlflowClient(f"sqlite:///{tmp_path}/.fairmon/mlflow.db")
+    (run,) = client.search_runs(
+        [client.get_experiment_by_name("loans").experiment_id], "tags.`fairmon.group` = 'all'"
+    )
+    points = sorted(client.get_metric_history(run.info.run_id, "base_rate"), key=lambda point: point.step)
+    assert [point.value for point in points] == pytest.approx(
+        log.label.groupby(log.index // 200).mean().tolist()
+    )
