@@ -31,8 +31,17 @@ class Watch:
         earlier, incidents = list(self.incidents), self.incidents
         for index, incident in enumerate(earlier):
             incidents[index] = self._correct(incident, self._territory(but=index), look)
-        while len(incidents) < len(earlier) + _MOST_PER_LOOK and (found := self._search(look)):
-            incidents.append(found)
+        for _ in range(_MOST_PER_LOOK):
+            if (found := self._search(look)) is None:
+                break
+            parts = (index for index, part in enumerate(incidents) if self._widens(found, part, look))
+            # A group that another incident has only just left is taken last, by a new one.
+            if (part := next(parts, None)) is None or any(each.subject == found.subject for each in earlier):
+                incidents.append(found)
+            else:
+                incidents[part] = replace(
+                    found, since=min(found.since, incidents[part].since), opened=incidents[part].opened
+                )
         for index, incident in enumerate(incidents):
             incidents[index] = self._follow(incident, self._territory(but=index), look)
         self.incidents = [incident for incident in incidents if not is_over(incident)]
@@ -63,6 +72,21 @@ class Watch:
                 subject, since, look.window, {stream.source: _peak(look, reading, subject, span, signal)}
             )
         return None
+
+    def _widens(self, found: Incident, part: Incident, look: Look) -> bool:
+        """Whether `found` was first seen in a part of its group: as old, and about as large."""
+        peak = part.peaks.get(look.stream.source)
+        if peak is None or look.window - part.opened > _YOUNG or abs(found.since - part.since) > 2:
+            return False
+        others = self._territory()
+        if (others.cells(part.subject) & ~others.cells(found.subject)).any():
+            return False
+        reading = look.whole(others.sides(found.subject), [min(look.reach, look.window - found.since + 1)])
+        at = (0, 0, _index(peak, look))
+        return bool(
+            abs(reading.z[at]) >= _QUIET
+            and peak.change**2 / 2 <= reading.own[at] * peak.change <= 2 * peak.change**2
+        )
 
     def _correct(self, incident: Incident, others: Territory, look: Look) -> Incident:
         """The first evidence can point at a part of the group that changed, or at one that contains it."""
