@@ -1,7 +1,10 @@
 """Standing limits: a metric or a gap that is shown to be beyond what the policy allows."""
 
+import heapq
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from scipy.special import ndtri
@@ -42,15 +45,15 @@ def review_limits(
         if not names or not windows:
             continue
         cursors[source] = windows[-1]
-        settled = set()
-        for verdict in sorted(_verdicts(scene, names, windows), key=lambda each: (each.window, each.span)):
+        settled: dict[_Key, int] = {}
+        for verdict in _verdicts(scene, names, windows):
             key, window, first = verdict.key, verdict.window, verdict.window - verdict.span + 1
             # The fewest windows that settle it decide, and an old breach is not counted twice.
-            if (key, window) in settled or (verdict.detail and first <= cleared.get(key, first - 1)):
+            if settled.get(key) == window or (verdict.detail and first <= cleared.get(key, first - 1)):
                 continue
             if key[0] != "label_coverage" and _is_held(scene, holds, source, key[1], first, window):
                 continue
-            settled.add((key, window))
+            settled[key] = window
             if verdict.detail:
                 breached[key] = None
                 title = f"Limit on {key[0]} breached for {name_of(key[1])}"
@@ -86,21 +89,26 @@ def _is_held(
 def _verdicts(scene: Scene, names: list[str], windows: list[int]) -> Iterator[_Verdict]:
     """Each window is judged alone, and in blocks of 2, 4, 8… when one is complete, for the small groups."""
     spans = [2**power for power in range(scene.longest.bit_length())]
+    return heapq.merge(*(_on_blocks(scene, names, windows, span) for span in spans), key=_in_order)
+
+
+def _in_order(verdict: _Verdict) -> tuple[int, int]:
+    return verdict.window, verdict.span
+
+
+def _on_blocks(scene: Scene, names: list[str], windows: list[int], span: int) -> Iterator[_Verdict]:
     # A figure that sits exactly on its limit then opens an alert about as seldom as drift does.
     tests = 2 * scene.calendar.per_year * max(1, int(np.sum(scene.baseline_rows >= scene.fewest)))
     stretch = max(1.0, -ndtri(min(scene.config.alerts.false_alarms_per_year / tests, 0.5)) / Z)
+    names = [name for name in names if span == 1 or not _metric(name).is_count]
     # Blocks are counted in windows with rows, so that each ends at a window that is assessed.
-    position = {window: index for index, window in enumerate(scene.windows)}
-    for span in spans:
-        ends = [window for window in windows if (position[window] + 1) % span == 0]
-        starts = {end: scene.windows[position[end] + 1 - span] for end in ends}
-        wanted = [name for name in names if span == 1 or not _metric(name).is_count]
-        ends = [end for end in ends if wanted and end - starts[end] < 2 * scene.longest]
-        for blocks in _blocks(scene, ends, starts):
-            for panels in measure_runs(blocks, scene.history.attributes, scene.spec):
-                for panel in panels:
-                    for name in wanted:
-                        yield from _judge(scene, panel, name, starts, stretch)
+    counts = enumerate(windows, bisect_left(scene.windows, windows[0]) + 1)
+    starts = {end: scene.windows[count - span] for count, end in counts if count % span == 0}
+    ends = [end for end, start in starts.items() if names and end - start < 2 * scene.longest]
+    for blocks in _blocks(scene, ends, starts):
+        for panels in measure_runs(blocks, scene.history.attributes, scene.spec):
+            judged = (_judge(scene, panel, name, starts, stretch) for panel in panels for name in names)
+            yield from sorted(chain.from_iterable(judged), key=_in_order)
 
 
 def _blocks(scene: Scene, ends: list[int], starts: dict[int, int]) -> Iterator[Tally]:
