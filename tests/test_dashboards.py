@@ -122,9 +122,9 @@ def test_the_overview_run_shows_the_alerts_and_the_report(links, config):
     (run,) = client.search_runs([experiment], "attributes.run_name = 'cards: overview'")
     address = f"{links['MLflow']}/#/experiments/{experiment}/runs/{run.info.run_id}"
     with visit(address, 1700, 1100) as seen:
-        assert seen.page.locator("li", has_text="Māori").inner_text() == summary
+        assert seen.page.locator("h4", has_text="Māori").inner_text() == summary
         seen.page.goto(f"{address}/artifacts/report.html")
-        assert seen.page.frame_locator("iframe").locator(".alerts p").inner_text() == summary
+        assert seen.page.frame_locator("iframe").locator(".alerts h4").inner_text() == summary
 
 
 def test_ctrl_c_stops_it_and_only_what_is_published_is_started(tmp_path):

@@ -1,5 +1,7 @@
 """The evaluator plugin, found by MLflow through its entry point, on real scikit-learn models."""
 
+import re
+
 import mlflow
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 from fairmon import FairmonError
 from fairmon.publish.mlflow.connection import embedded_uri
+from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -129,3 +132,15 @@ def test_other_evaluations_are_left_as_they_were():
     both = mlflow.models.evaluate(**shared, evaluator_config={"pos_label": 1, "groups": ["race"]}).metrics
     assert both.items() > plain.items()
     assert "fairmon/race/1/fpr" in both
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    holdout = SCORED.assign(p_default=SCORED.p, sex=np.resize(["Female", "Male"], len(SCORED)))
+    names = {"holdout": holdout, "model_uri": saved(tmp_path / "model", ["income"])[1]}
+    for example in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/dashboards.md").read_text("utf-8"), re.DOTALL
+    ):
+        exec(example, names)
+    assert names["result"].metrics["fairmon/race/max_abs_gap/fpr"] < 0.1
+    assert "Fairness by race & sex" in (tmp_path / "fairness.html").read_text("utf-8")

@@ -259,11 +259,11 @@ def test_the_overview_follows_the_alerts_and_a_moved_store(state, monkeypatch):
     publish(record_of(LOG, config), ledger)
     config = config_in(state.rename(state.with_name("moved")))
     monkeypatch.setattr("mlflow.tracking._tracking_service.utils._artifact_repos_cache", {})  # a new process
-    alerts = [alert("race <18 rose"), alert("over", resolved="2025-02-10")]
+    alerts = [alert("race <18 rose\n- by 0.1"), alert("over", resolved="2025-02-10")]
     publish(record_of(LOG, config, alerts=alerts), ledger)
     tags = runs_of(config)["overview"].data.tags
     assert tags["fairmon.open_alerts"] == "1"
-    assert tags["mlflow.note.content"].endswith("\n- race &#60;18 rose")
+    assert tags["mlflow.note.content"].endswith("\n#### race &#60;18 rose\n\n- by 0.1\n")
     assert json.loads(next(config.state_dir.rglob("alerts.json")).read_text()) == {"alerts": alerts}
     assert not state.exists()
 
@@ -272,10 +272,10 @@ def test_a_server_gets_the_runs_and_no_password_is_kept(tmp_path, mlflow_server,
     uri = mlflow_server.replace("://", "://ada:hunter2@")
     config, ledger = config_in(tmp_path, name="on a server", mlflow={"tracking_uri": uri}), Ledger()
     assert links(config, ledger) == {"all": f"{mlflow_server}/", "race": f"{mlflow_server}/"}
-    publish(record_of(LOG, config), ledger)
+    publish(record_of(weekly_log(weeks=30, rows=200), config), ledger)  # more than one batch for a run
     assert capfd.readouterr().out == ""
     runs = runs_of(config)
-    assert len(series_of(config)["B", "fpr"]) == 6
+    assert len(series_of(config)["B", "fpr"]) == 30
     view = f"{mlflow_server}/#/experiments/{runs['B'].info.experiment_id}/runs?viewStateShareKey="
     assert links(config, ledger)["race"].startswith(view + runs["B"].data.tags["fairmon.view"])
     assert "hunter2" not in repr([ledger, links(config, ledger), runs])

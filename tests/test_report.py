@@ -50,7 +50,7 @@ def test_in_a_browser_it_draws_each_group_offline_on_a_phone_and_in_print(tmp_pa
     with visit(location(config).as_uri()) as seen:
         page = seen.page
         assert page.inner_text("h1") == "<i>loans</i>"
-        assert page.inner_text(".alerts p") == summary
+        assert page.inner_text(".alerts h4") == summary
         assert set(page.locator("#verdicts .name").all_text_contents()) >= set(AWKWARD)
         for name in ("curves", "trends", "tradeoff"):
             drawn = page.locator(f"#{name} figure .series").evaluate_all(
@@ -97,6 +97,13 @@ def test_a_small_group_is_named_and_has_no_figure(tmp_path):
         assert not re.search(r"\b9 rows", page)
         assert "fewer than 10 rows in the period" in section(page, "basis")
     assert "tiny" in series_in(monitor_html(record_of(log, config_in(tmp_path, min_group_size=9))))
+
+
+def test_a_group_that_is_small_in_every_window_has_verdicts_but_no_trend(tmp_path):
+    log = LOG.assign(race=np.where(LOG.index % 600 < 9, "thin", LOG.race))
+    page = monitor_html(record_of(log, config_in(tmp_path)))
+    assert "thin 72 rows" in text_of(section(page, "verdicts"))
+    assert "race thin Too few rows in every week" in text_of(section(page, "trends"))
 
 
 def test_a_small_reference_gives_nothing_away_through_gaps(tmp_path):

@@ -34,8 +34,11 @@ def _note(record: Record) -> str:
     note = f"**{count or 'No'} open alert{'' if count == 1 else 's'}.** "
     note += "The full report is `report.html`, under Artifacts.\n"
     for alert in record.open_alerts:
-        line = f"\n- {markdown(alert['summary'])}"
+        headline, _, details = alert["summary"].partition("\n")
+        line = f"\n#### {markdown(headline)}\n\n" + "".join(
+            f"- {markdown(detail.removeprefix('- '))}\n" for detail in details.splitlines()
+        )
         if len(note) + len(line) > _NOTE_LENGTH:
-            return f"{note}\n- The rest are in `alerts.json`."
+            return f"{note}\nThe rest are in `alerts.json`."
         note += line
     return note

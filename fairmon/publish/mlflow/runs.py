@@ -47,7 +47,9 @@ class Runs:
                 series = everything()[key]
             if series:
                 self._log(run or self._create_for(series, names[key]), series, logged)
-        overview = kept.get(OVERVIEW) or self._create(f"{self.record.config.name}: overview", OVERVIEW, {})
+        monitor = self.record.config.name
+        listed = {VIEW_TAG: view_id(monitor, EVERYONE)}
+        overview = kept.get(OVERVIEW) or self._create(f"{monitor}: overview", OVERVIEW, listed)
         self._finish(overview)
         return overview
 

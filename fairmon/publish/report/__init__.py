@@ -89,6 +89,7 @@ def audit_html(
     rows: Rows,
     title: str,
     min_group_size: int = 10,
+    notes: Sequence[str] = (),
 ) -> str:
     """The verdicts pool all of `tally`. Where it has several windows, there are trends too."""
     windows, covered, trends = tally.windows.tolist(), "the whole log", None
@@ -110,6 +111,7 @@ def audit_html(
         min_group_size=min_group_size,
         settings=audit_settings(spec, attributes, min_group_size),
         trends=trends,
+        notes=notes,
     ).html()
 
 

@@ -8,12 +8,13 @@ from fairmon.publish.report.cast import Cast
 from fairmon.publish.report.svg import Axis, Chart, Pen
 from fairmon.spec import Spec
 from fairmon.stats.curves import ROC_RATES, Curves
+from fairmon.stats.estimate import Reason
 
 
 def curve_charts(
     cast: Cast, curves: Sequence[Curves], pens: Mapping[int, Pen], spec: Spec, fewest: int
 ) -> list[Chart]:
-    """A class of under `fewest` rows is not drawn: its curve would show individuals' scores."""
+    """A class or a point of under `fewest` rows is not drawn: it would show individuals."""
     drawn = {pen: curves[group] for group, pen in pens.items()}
     roc = Chart(
         "ROC curves",
@@ -26,10 +27,14 @@ def curve_charts(
             roc.line("series", np.append(0, ROC_RATES), np.append(0, curves[group].roc_tpr), pen)
             fpr, tpr = (cast.panel.metrics[key].value[0, [group]] for key in ("fpr", "tpr"))
             roc.markers(fpr, tpr, pen)
-    return [_reliability(drawn, spec), roc, *(_scores(drawn, label, spec, fewest) for label in (0, 1))]
+    return [
+        _reliability(drawn, spec, fewest),
+        roc,
+        *(_scores(drawn, label, spec, fewest) for label in (0, 1)),
+    ]
 
 
-def _reliability(drawn: Mapping[Pen, Curves], spec: Spec) -> Chart:
+def _reliability(drawn: Mapping[Pen, Curves], spec: Spec, fewest: int) -> Chart:
     scores = np.concatenate([curves.reliability_score for curves in drawn.values()])
     rates = np.concatenate([[0], *(curves.reliability_rate.value for curves in drawn.values())])
     if spec.is_probability:
@@ -41,6 +46,7 @@ def _reliability(drawn: Mapping[Pen, Curves], spec: Spec) -> Chart:
         chart.line("guide", [0, chart.x.high], [0, chart.x.high])
     for pen, curves in drawn.items():
         score, rate = curves.reliability_score, curves.reliability_rate
+        rate = rate.unless((rate.n < fewest, Reason.TOO_FEW_ROWS))
         chart.whiskers(score, rate.lower, rate.upper, pen)
         chart.line("series", score, rate.value, pen)
         chart.markers(score, rate.value, pen)

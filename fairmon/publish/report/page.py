@@ -26,7 +26,7 @@ from fairmon.stats.measure import measure
 from fairmon.tally import Tally
 
 Item = TypeVar("Item")
-# Over all attributes. These keep the page near 7 MB at most.
+# Over all attributes. These keep the page to about 10 MB with the longest trends.
 _MOST_CHARTED, _MOST_LISTED = 125, 1_000
 
 

@@ -42,6 +42,9 @@ def tradeoff_chart(cast: Cast, pens: Mapping[int, Pen]) -> Chart:
         # From the perfect model, at (0, 1), to the one that gives everyone the base rate.
         chart.line("series", [0, rate[group]], [1, rate[group]], pens[group])
     for group in groups:
+        # To where the point would be if all the group's scores moved by its calibration bias.
+        bias = cast.panel.metrics["calibration_bias"].value[0, group]
+        chart.line("whisker", x[group] - np.array([0, bias]), y[group] - np.array([0, bias]), pens[group])
         chart.markers(x[[group]], y[[group]], pens[group])
     return chart
 

@@ -46,6 +46,10 @@ class Trends:
         last = int(self.windows[-1])
         return np.arange(max(int(self.windows[0]), last - MOST_WINDOWS + 1), last + 1)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.steps) == MOST_WINDOWS
+
     @cached_property
     def axis(self) -> Axis:
         first, last = int(self.steps[0]), int(self.steps[-1])
@@ -62,6 +66,8 @@ class Trends:
     def charts(self, cast: Cast, group: int) -> list[Chart]:
         attribute, pen = cast.panel.attribute, cast.pen(group)
         own = self._on_steps(attribute.name, group)
+        if np.isnan(own).all():
+            return []
         theirs = np.full_like(own, np.nan)
         if cast.reference is not None and cast.reference != group:
             theirs = self._on_steps(attribute.name, cast.reference)
