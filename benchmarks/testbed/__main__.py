@@ -12,9 +12,9 @@ from benchmarks.testbed import cases
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.testbed", description=__doc__)
-    parser.add_argument("--runs", type=int, default=200, help="for each case")
+    parser.add_argument("--runs", type=int, default=202, help="for each case; 202 runs are over 200 years")
     parser.add_argument("--seed", type=int, default=1, help="0 was used to choose the design")
-    parser.add_argument("--part", choices=["steady", "changed", "ending"], action="append")
+    parser.add_argument("--part", choices=["steady", "changed", "ending", "speed"], action="append")
     parser.add_argument("--case", default="", help="only the cases whose name holds this")
     options = parser.parse_args()
 
@@ -56,6 +56,10 @@ def main() -> None:
     ):
         waits = [cases.windows_to_resolve(cases.ENDING[name], seed) for seed in seeds(name)]
         _row(name, _median_and_tail(waits), f"{np.mean(np.array(waits) <= 4):.1%}")
+
+    for name in chosen("speed", cases.TIMED, "a year of", "tally entries", "backtest", "one more window"):
+        entries, *seconds = cases.seconds_to_assess(cases.TIMED[name], options.seed)
+        _row(name, f"{entries:,}", *(f"{each:.2f} s" for each in seconds))
 
 
 def _median_and_tail(values: list[float]) -> str:

@@ -1,5 +1,6 @@
 """The cases of the test bed, and what is measured on them."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -113,6 +114,25 @@ ENDING = {
         "scores +0.6 ends": score_shift(0.6),
     }.items()
 }
+
+
+TIMED = {
+    "18 groups, weekly": World(200_000),
+    "the same, with an open alert": World(200_000, changes=[Change(label_shift(0.1), "C")]),
+    "the same, with a limit": World(200_000, settings={"alerts": {"limits": {"gap/fpr": 0.05}}}),
+    "1,002 groups, weekly": World(50_000, races={f"R{index}": (1 / 333, -1.0) for index in range(333)}),
+    "18 groups, hourly": World(100, windows=8_766, baseline=24 * 28, settings={"window": "hour"}),
+}
+
+
+def seconds_to_assess(world: World, seed: int) -> tuple[int, float, float]:
+    """The tally's entries, and the processor time for all windows but the last, and then for the last."""
+    log, state, seconds = world.draw(seed), State(), []
+    for history in (log.history(world.windows - 1), log.history()):
+        started = time.process_time()
+        state, _ = assess(history, world.config, state)
+        seconds.append(time.process_time() - started)
+    return len(log.tally), seconds[0], seconds[1]
 
 
 def false_alarms(world: World, seeds: Iterable[int]) -> list[int]:
