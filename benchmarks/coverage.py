@@ -46,9 +46,7 @@ def truths(pair, points=20_000):
     normal = ndtri((np.arange(points) + 0.5) / points)
     scores, rates = np.concatenate([population.at(normal) for population in pair], axis=1)
     group, label = np.tile(np.repeat([0, 1], points), 2), np.repeat([1, 0], 2 * points)
-    tally = exact_tally(
-        0 * group, group, np.tile(scores, 2), label, weight=np.concatenate([rates, 1 - rates])
-    )
+    tally = exact_tally(0 * group, group, np.tile(scores, 2), label, weight=np.concatenate([rates, 1 - rates]))
     tally.sums[4] *= 1e-12  # as if from a trillion times the rows, so that nothing is debiased
     values = {name: estimate.value[0, 1] for name, estimate in estimates(panel_of(tally)).items()}
     return {name: 0.0 if abs(value) < 2e-4 else value for name, value in values.items()}
@@ -63,9 +61,7 @@ def coverage(pair, rows, runs, seed, weighted=False):
     window, group = np.tile(np.repeat(np.arange(runs), rows), 2), np.repeat([0, 1], runs * rows)
     kept = (label == 1) | (rng.random(len(score)) < (1 / 3 if weighted else 1))
     weight = np.where(label[kept] == 1, 1.0, 3.0) if weighted else None
-    found = estimates(
-        panel_of(exact_tally(window[kept], group[kept], score[kept], label[kept], weight=weight))
-    )
+    found = estimates(panel_of(exact_tally(window[kept], group[kept], score[kept], label[kept], weight=weight)))
     shares = {}
     for name, truth in truths(pair).items():
         lower, upper = found[name].lower[:, 1], found[name].upper[:, 1]
@@ -77,9 +73,7 @@ def coverage(pair, rows, runs, seed, weighted=False):
 def main(runs=4_000):
     cases = [(name, rows, False) for rows in (70, 300, 2_000) for name in PAIRS]
     cases += [(name, 600, True) for name in PAIRS]
-    table = [
-        coverage(PAIRS[name], rows, runs, seed, weighted) for seed, (name, rows, weighted) in enumerate(cases)
-    ]
+    table = [coverage(PAIRS[name], rows, runs, seed, weighted) for seed, (name, rows, weighted) in enumerate(cases)]
     print(f"{'rows a group':28}", *(f"{rows:>5}{'w' if weighted else ' '}" for _, rows, weighted in cases))
     print(f"{'':28}", *(f"{name[:6]:6}" for name, _, _ in cases))
     for name in table[0]:

@@ -14,9 +14,7 @@ SPEC = Spec("score", "label", attributes=(("race",), ("sex",), ("race", "sex")))
 def exports() -> dict[str, object]:
     views = {tag: json.loads(view) for tag, view in view_tags(MONITOR, SPEC, created_at=0).items()}
     return {
-        "mlflow-views.json": {
-            tag: view | {"state": json.loads(view["state"])} for tag, view in views.items()
-        },
+        "mlflow-views.json": {tag: view | {"state": json.loads(view["state"])} for tag, view in views.items()},
         "evidently-dashboard.json": dashboard(SPEC),
     }
 

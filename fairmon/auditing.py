@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from fairmon.errors import FairmonError, did_you_mean, listing
 from fairmon.groups import lay_out
@@ -12,7 +12,7 @@ from fairmon.result import Measured, Result
 from fairmon.sources.files import File
 from fairmon.sources.log import open_log
 from fairmon.sources.rejects import require_usable
-from fairmon.spec import CRITERIA, DateOrder, Favourable, ScoreType, Spec, default_threshold
+from fairmon.spec import CRITERIA, DateOrder, DecimalMark, Favourable, ScoreType, Spec, default_threshold
 from fairmon.windows import UNITS, Calendar, Unit, find_zone
 
 EXACT_ROWS = 1_050_000  # up to here each distinct score is a bin; a little over a million, for rejects
@@ -41,7 +41,7 @@ def audit(
     max_rejected: float = 0.05,
     encoding: str = "utf-8",
     date_order: DateOrder | None = None,
-    decimal: Literal[".", ","] | None = None,
+    decimal: DecimalMark | None = None,
 ) -> Result:
     """Each group's metrics, its gaps to a reference group, and a verdict on each fairness criterion.
 
@@ -84,7 +84,7 @@ def audit(
         tolerance={_choice("tolerance", name, CRITERIA): share or 0.0 for name, share in tolerances.items()},
         encoding=encoding,
         date_order=date_order and _choice("date_order", date_order, get_args(DateOrder)),
-        decimal=decimal and _choice("decimal", decimal, (".", ",")),
+        decimal=decimal and _choice("decimal", decimal, get_args(DecimalMark)),
     )
     spec.check()
     with open_log(data, spec) as log:
@@ -123,9 +123,7 @@ def _attributes(groups: Any) -> tuple[tuple[tuple[str, ...], ...], dict[str, tup
         return name
 
     entries = [groups] if isinstance(groups, str | Mapping) else list(groups)
-    attributes = [
-        tuple(map(column, entry if isinstance(entry, list | tuple) else [entry])) for entry in entries
-    ]
+    attributes = [tuple(map(column, entry if isinstance(entry, list | tuple) else [entry])) for entry in entries]
     if not attributes or not all(attributes):
         raise FairmonError("Name at least one group column, such as groups=['race'].")
     return tuple(dict.fromkeys(attributes)), bands

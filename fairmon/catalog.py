@@ -47,13 +47,11 @@ METRICS = {
     "auroc": Metric(
         "AUROC", "the chance that a positive outscores a negative; ties count half", "DeLong, on the logit"
     ),
-    "brier": Metric(
-        "Brier score", "the mean of (score − outcome)²", "Student's t, on the logit", probability=True
-    ),
+    "brier": Metric("Brier score", "the mean of (score − outcome)²", "Wilson, at its variance", probability=True),
     "mean_score_positive": Metric("mean score of positives", "balance for the positive class", "Student's t"),
     "mean_score_negative": Metric("mean score of negatives", "balance for the negative class", "Student's t"),
     "calibration_bias": Metric(
-        "calibration bias", "mean score − base rate, over labelled rows", "Student's t", probability=True
+        "calibration bias", "mean score − base rate, over labelled rows", "Newcombe, paired", probability=True
     ),
     "calibration_intercept": Metric(
         "calibration intercept",
@@ -85,9 +83,7 @@ COMPARISONS = {
         label=False,
         decision=True,
     ),
-    "roc_area": Metric(
-        "area between ROC curves", "debiased; 0 when the curves are the same", "noncentral χ²"
-    ),
+    "roc_area": Metric("area between ROC curves", "debiased; 0 when the curves are the same", "noncentral χ²"),
     "tension": Metric(
         "tension",
         "the gap that the base rates force at this model's discrimination",
@@ -98,9 +94,7 @@ COMPARISONS = {
 GAPS = {name: metric for name, metric in METRICS.items() if not metric.is_count} | COMPARISONS
 
 CRITERION_METRICS: dict[Criterion, Metric] = {
-    "calibration": Metric(
-        "calibration", "a score of r means an outcome rate of r", "noncentral χ²", probability=True
-    ),
+    "calibration": Metric("calibration", "a score of r means an outcome rate of r", "noncentral χ²", probability=True),
     "sufficiency": Metric("sufficiency", "a score means the same in both groups", "noncentral χ²"),
     "separation": Metric(
         "separation", "scores are spread alike among positives, and among negatives", "Kolmogorov–Smirnov"

@@ -19,7 +19,7 @@ from pydantic import (
 
 from fairmon.catalog import GAPS, METRICS
 from fairmon.errors import FairmonError, did_you_mean, listing
-from fairmon.spec import CRITERIA, Criterion, DateOrder, Favourable, ScoreType, Spec, default_threshold
+from fairmon.spec import CRITERIA, Criterion, DateOrder, DecimalMark, Favourable, ScoreType, Spec, default_threshold
 from fairmon.windows import Calendar, Unit, find_zone
 
 
@@ -29,17 +29,13 @@ def parse_duration(text: object) -> timedelta:
     match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) *(h|d|w)(?:ours?|ays?|eeks?)?|0", str(text).strip().lower())
     if not match:
         raise ValueError("write a duration as a number and a unit, such as 12h, 30d or 8w")
-    return (
-        timedelta(hours=float(match[1]) * {"h": 1, "d": 24, "w": 168}[match[2]]) if match[1] else timedelta()
-    )
+    return timedelta(hours=float(match[1]) * {"h": 1, "d": 24, "w": 168}[match[2]]) if match[1] else timedelta()
 
 
 def parse_moment(text: object) -> datetime:
     if isinstance(text, date):
         text = text.isoformat()
-    padded = re.sub(
-        r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", str(text).strip()
-    )
+    padded = re.sub(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", str(text).strip())
     try:
         moment = datetime.fromisoformat(padded.upper())
     except ValueError:
@@ -74,10 +70,7 @@ class Section(BaseModel):
             return given
         for key in given:
             if _word(key) not in cls.model_fields:
-                hint = (
-                    did_you_mean(str(key), cls.model_fields)
-                    or f" The keys are {listing(cls.model_fields, 40)}."
-                )
+                hint = did_you_mean(str(key), cls.model_fields) or f" The keys are {listing(cls.model_fields, 40)}."
                 raise ValueError(f"unknown key {key!r}.{hint}")
         return {_word(key): value for key, value in given.items() if value is not None}
 
@@ -196,8 +189,8 @@ class Config(Section):
     name: Name = Field(max_length=80, description="the monitor's name, in alerts and dashboards")
     source: Source = Field(description="a path, glob or URL; or `{url, table}`")
     columns: Columns
-    groups: Annotated[list[Group | Annotated[list[Group], Field(min_length=1)]], BeforeValidator(_listed)] = (
-        Field(min_length=1, description="columns, `[intersections]` and `{column, bands}`")
+    groups: Annotated[list[Group | Annotated[list[Group], Field(min_length=1)]], BeforeValidator(_listed)] = Field(
+        min_length=1, description="columns, `[intersections]` and `{column, bands}`"
     )
     baseline: Baseline
     window: Annotated[Unit, Word] = Field(
@@ -212,17 +205,13 @@ class Config(Section):
         description="the decision is positive when score ≥ threshold; 0.5 for probabilities, none for ranks",
     )
     positive_label: Name | None = Field(None, description="1/0, true/false and yes/no need no setting")
-    positive_decision: Name | None = Field(
-        None, description="the same for `columns.decision`, such as `decline`"
-    )
+    positive_decision: Name | None = Field(None, description="the same for `columns.decision`, such as `decline`")
     favourable: Annotated[Favourable, Word] | None = Field(
         None,
         description="`positive` or `negative`: the decision that a person wants; `impact_ratio` needs it",
     )
     where: Name | None = Field(None, description="a filter on the log, in the source's own SQL")
-    reference_groups: dict[str, str] = Field(
-        {}, description="such as `{race: White}`; else the baseline's largest"
-    )
+    reference_groups: dict[str, str] = Field({}, description="such as `{race: White}`; else the baseline's largest")
     attributes: Attributes | None = None
     settle: Duration = Field(timedelta(days=3), description="how long after its end a window is read again")
     labels: Labels = Labels()
@@ -232,27 +221,19 @@ class Config(Section):
     )
     alerts: Alerts = Alerts()
     notify: dict[Name, Name] = Field({}, repr=False, description="names and Apprise URLs; else the terminal")
-    heartbeat: Name | None = Field(
-        None, repr=False, description="a URL to request after each pass that did its work"
-    )
+    heartbeat: Name | None = Field(None, repr=False, description="a URL to request after each pass that did its work")
     publish: Annotated[list[Annotated[Target, Word]], BeforeValidator(_listed)] = Field(
         ["mlflow", "report", "evidently"], description="where results go"
     )
     min_group_size: int = Field(10, ge=0, description="smaller groups' figures are not published or sent")
     mlflow: Mlflow = Mlflow()
-    schedule: Name | None = Field(
-        None, description="cron, in `timezone`; daily, or hourly for hourly windows"
-    )
+    schedule: Name | None = Field(None, description="cron, in `timezone`; daily, or hourly for hourly windows")
     state_dir: Path = Field(Path(".fairmon"), description="holds the store, the report and the dashboards")
-    encoding: Name = Field(
-        "utf-8", description="of text files that have no byte-order mark, such as `cp1252`"
-    )
+    encoding: Name = Field("utf-8", description="of text files that have no byte-order mark, such as `cp1252`")
     date_order: Annotated[DateOrder, Word] | None = Field(
         None, description="`day_first` or `month_first`, where the file does not settle it"
     )
-    decimal: Literal[".", ","] | None = Field(
-        None, description="the decimal mark, where the file does not settle it"
-    )
+    decimal: DecimalMark | None = Field(None, description="the decimal mark, where the file does not settle it")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -263,13 +244,9 @@ class Config(Section):
         if (self.labels.source or self.attributes) and not self.columns.id:
             raise ValueError("set columns.id: labels and attributes in other tables are joined on it")
         if self.labels.missing == "negative" and self.labels.horizon is None:
-            raise ValueError(
-                "labels.missing: negative needs labels.horizon, the time after which no event means 0"
-            )
+            raise ValueError("labels.missing: negative needs labels.horizon, the time after which no event means 0")
         if self.baseline.source is None and not self.baseline_windows:
-            raise ValueError(
-                f"no whole {self.window} lies between baseline.start and baseline.end: widen the baseline"
-            )
+            raise ValueError(f"no whole {self.window} lies between baseline.start and baseline.end: widen the baseline")
         if "gap/impact_ratio" in self.alerts.limits and not self.favourable:
             raise ValueError("a limit on gap/impact_ratio needs favourable: positive or negative")
         return self
@@ -281,12 +258,8 @@ class Config(Section):
         bands = {group.column: tuple(group.bands) for group in banded}
         if any(bands[group.column] != tuple(group.bands) for group in banded):
             raise FairmonError("give a column the same bands wherever it appears in groups")
-        names = (
-            tuple(g.column if isinstance(g, Banded) else g for g in attribute) for attribute in attributes
-        )
-        tolerance = (
-            self.tolerance if isinstance(self.tolerance, dict) else dict.fromkeys(CRITERIA, self.tolerance)
-        )
+        names = (tuple(g.column if isinstance(g, Banded) else g for g in attribute) for attribute in attributes)
+        tolerance = self.tolerance if isinstance(self.tolerance, dict) else dict.fromkeys(CRITERIA, self.tolerance)
         return Spec(
             **self.columns.model_dump(),
             attributes=tuple(dict.fromkeys(names)),

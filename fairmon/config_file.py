@@ -30,9 +30,7 @@ class _TextLoader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if (name := str(key.value).lower()) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {key.value!r} is set twice", problem_mark=key.start_mark
-                )
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} is set twice", problem_mark=key.start_mark)
             seen.add(name)
         return super().construct_mapping(node, deep)
 
@@ -56,9 +54,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 def _parse(file: Path) -> Any:
     try:
         if file.stat().st_size > _MAX_BYTES:
-            raise FairmonError(
-                f"{file} is too large to be a config. For a log, use `fairmon audit` or `fairmon init`."
-            )
+            raise FairmonError(f"{file} is too large to be a config. For a log, use `fairmon audit` or `fairmon init`.")
         text, _ = webencodings.decode(file.read_bytes(), "utf-8", errors="strict")
         # Editors indent with tabs, and web pages with no-break spaces; YAML takes neither.
         return yaml.load(text.replace("\xa0", " ").expandtabs(4), _TextLoader)

@@ -62,9 +62,7 @@ class FairnessPreset(MetricContainer):  # type: ignore[misc]
         **more: Any,
     ) -> None:
         keys = keys or ["count", "base_rate", "fpr", "fnr", "auroc", "calibration_bias", "gap/fpr", "gap/fnr"]
-        super().__init__(
-            attributes=attributes, score=score, label=label, keys=keys, settings=settings or {}, **more
-        )
+        super().__init__(attributes=attributes, score=score, label=label, keys=keys, settings=settings or {}, **more)
 
     def generate_metrics(self, context: Context) -> list[GroupMetric]:
         shared = {"score": self.score, "label": self.label, "settings": self.settings}
@@ -117,9 +115,7 @@ class _Calculation(SingleValueCalculation[GroupMetric]):  # type: ignore[misc]
         return self.result(_value(panel, asked.metric, groups.index(asked.group)) if known else math.nan)
 
     def display_name(self) -> str:
-        return script_safe(
-            f"{figures.title(self.metric.metric)}: {self.metric.attribute} {self.metric.group}"
-        )
+        return script_safe(f"{figures.title(self.metric.metric)}: {self.metric.attribute} {self.metric.group}")
 
 
 def _panel(data: Dataset, attribute: str, score: str, label: str, settings: Mapping[str, Any]) -> Panel:

@@ -30,12 +30,7 @@ class Finding:
 
 def overview(panels: Sequence[Panel]) -> str:
     """One sentence on the verdicts of panels that have one window."""
-    verdicts = [
-        verdict
-        for panel in panels
-        for group in _groups(panel)
-        for verdict in _verdicts(panel, group).values()
-    ]
+    verdicts = [verdict for panel in panels for group in _groups(panel) for verdict in _verdicts(panel, group).values()]
     counts = np.bincount(verdicts, minlength=3)
     return (
         f"Of {len(verdicts):,} verdicts, {counts[VIOLATED]:,} violated, {counts[HOLDS]:,} holding and "
@@ -43,9 +38,7 @@ def overview(panels: Sequence[Panel]) -> str:
     )
 
 
-def findings(
-    pooled: Tally, panels: Sequence[Panel], spec: Spec, most: int = 6, min_rows: int = 0
-) -> list[Finding]:
+def findings(pooled: Tally, panels: Sequence[Panel], spec: Spec, most: int = 6, min_rows: int = 0) -> list[Finding]:
     """The groups with the clearest gaps, single attributes before intersections.
 
     `panels` are those of `pooled`, a tally of one window. A figure from under `min_rows` rows is left out.
@@ -135,9 +128,7 @@ class _Subjects:
         return Finding(attribute.name, name, headline, tuple(details))
 
     def both_classes(self, group: int) -> bool:
-        sizes = (
-            self.panel.metrics[name].n[0, group] for name in ("mean_score_positive", "mean_score_negative")
-        )
+        sizes = (self.panel.metrics[name].n[0, group] for name in ("mean_score_positive", "mean_score_negative"))
         return min(sizes) >= max(self.min_rows, _LEAST_CLASS) and not np.isnan(
             self.panel.metrics["auroc"].value[0, group]
         )

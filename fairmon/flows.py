@@ -71,15 +71,11 @@ def _as_task(name: str, work: Callable[[], _Result]) -> _Result:
 
     def may_help(_task: Any, _run: Any, state: Any) -> bool:
         error = state.result(raise_on_failure=False)
-        return isinstance(error, _StillOwed) or (
-            isinstance(error, InputError) and error.check == "source_unreachable"
-        )
+        return isinstance(error, _StillOwed) or (isinstance(error, InputError) and error.check == "source_unreachable")
 
     options: dict[str, Any] = {"retries": len(_RETRY_DELAYS), "retry_delay_seconds": _RETRY_DELAYS}
     try:
-        result: _Result = task(name=name, cache_policy=NO_CACHE, retry_condition_fn=may_help, **options)(
-            attempt
-        )()
+        result: _Result = task(name=name, cache_policy=NO_CACHE, retry_condition_fn=may_help, **options)(attempt)()
     except _StillOwed as error:
         return error.owed  # type: ignore[return-value]
     return result
@@ -87,9 +83,7 @@ def _as_task(name: str, work: Callable[[], _Result]) -> _Result:
 
 def _summary(config: Config, outcome: Outcome) -> str:
     def text(words: object) -> str:
-        return re.sub(
-            r"([\\`*_{}\[\]()!|~:])", r"\\\1", html.escape(" ".join(redact(str(words)).split()), quote=False)
-        )
+        return re.sub(r"([\\`*_{}\[\]()!|~:])", r"\\\1", html.escape(" ".join(redact(str(words)).split()), quote=False))
 
     lines = [
         f"# {text(config.name)}",
@@ -116,9 +110,7 @@ def team_server() -> str | None:
 def require_server() -> None:
     with prefect.get_client(sync_client=True) as client:
         if client.api_healthcheck():
-            raise FairmonError(
-                redact(f"The Prefect server at {team_server()} does not answer. Check PREFECT_API_URL.")
-            )
+            raise FairmonError(redact(f"The Prefect server at {team_server()} does not answer. Check PREFECT_API_URL."))
 
 
 @contextmanager
@@ -138,9 +130,7 @@ def deployment(path: Path, config: Config) -> Any:
         name=re.sub(r"[/%&><]", "-", config.name),
         schedule=schedule,
         parameters={"config": str(path.resolve())},
-        concurrency_limit=ConcurrencyLimitConfig(
-            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
-        ),
+        concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
 

@@ -8,7 +8,8 @@ from fairmon.arrays import Floats, Ints, expit, ratio
 from fairmon.tally import Tally
 
 MAX_DISTINCT = 1_000  # up to this many scores, each has a bin of its own
-_STEPS = 8
+_STEPS = 6
+_WASTE = 2.0  # joined pieces may have this many times the bins
 # Closer together in the tails, where the positives of a rare outcome are.
 _LEVELS = np.array([0.003, 0.03, *np.linspace(0.1, 0.9, 11), 0.95, 0.98, 0.995, 0.9993])
 _ATOM_SHARE = 0.02
@@ -55,18 +56,31 @@ def for_distinct(scores: Floats, is_probability: bool) -> Grid:
 def for_quantiles(stratum: Ints, low: Floats, high: Floats, rows: Floats, is_probability: bool) -> Grid:
     """Bins from tiles of a sample: each tile holds `rows` scores of one stratum, from `low` to `high`.
 
-    Small strata (a group's positives, say) count for more than their share, so that they are resolved too.
+    Small strata, which are group cells, count for more than their share, so that they are resolved too.
     """
     mass = rows / np.sqrt(np.bincount(stratum, rows)[stratum])
     mass /= mass.sum()
     points, point_mass = np.concatenate([low, high]), np.tile(mass / 2, 2)
     order = np.argsort(points)
     knots = points[order][np.searchsorted(np.cumsum(point_mass[order]), _LEVELS)]
-    steps = dict.fromkeys([low.min(), *knots], _STEPS) | {_after(high.max()): 1}
+    steps = _few_pieces(np.unique([low.min(), *knots, _after(high.max())]))
     tied, which = np.unique(low[low == high], return_inverse=True)
     for atom in tied[np.bincount(which, mass[low == high], len(tied)) >= _ATOM_SHARE]:
-        steps |= {atom: 1, _after(atom): steps.get(_after(atom), _STEPS)}
+        around = steps[max(knot for knot in steps if knot <= atom)]
+        steps |= {atom: 1, _after(atom): steps.get(_after(atom), around)}
     return _with_room(steps, is_probability)
+
+
+def _few_pieces(knots: Floats) -> dict[float, int]:
+    """Joins neighbouring pieces while that takes few extra bins, since each comparison costs as much as a scan."""
+    steps, start = {float(knots[-1]): 1}, 0
+    while start < len(knots) - 1:
+        widths = np.diff(knots[start:])
+        needed = np.ceil(_STEPS * np.cumsum(widths) / np.minimum.accumulate(np.maximum(widths, 1e-200)))
+        joined = int(np.flatnonzero(needed <= _WASTE * _STEPS * np.arange(1, len(widths) + 1))[-1])
+        steps[float(knots[start])] = int(needed[joined])
+        start += joined + 1
+    return steps
 
 
 def _after(score: float) -> float:
@@ -80,11 +94,7 @@ def _with_room(steps: dict[float, int], is_probability: bool) -> Grid:
     reach = max(high - low, 1e-6 * max(abs(high), 1.0)) * np.array([0.25, 1.0, 4.0, 32.0])
     room = [*(low - reach), *(high + reach)]
     if is_probability:
-        room = [
-            knot
-            for knot in [*room, *expit([-6.0, -3.0, 0.0, 3.0])]
-            if 0 < knot < 1 and not low <= knot <= high
-        ]
+        room = [knot for knot in [*room, *expit([-6.0, -3.0, 0.0, 3.0])] if 0 < knot < 1 and not low <= knot <= high]
     steps = steps | dict.fromkeys([*room, high], _STEPS)
     if is_probability and low >= 0 and high <= _after(1.0):
         steps = {knot: count for knot, count in steps.items() if knot < 1}

@@ -24,17 +24,13 @@ class Rows:
 
     def __add__(self, other: "Rows") -> "Rows":
         reasons = sorted({*self.rejected, *other.rejected})
-        rejected = {
-            reason: self.rejected.get(reason, 0) + other.rejected.get(reason, 0) for reason in reasons
-        }
+        rejected = {reason: self.rejected.get(reason, 0) + other.rejected.get(reason, 0) for reason in reasons}
         return Rows(self.labelled + other.labelled, self.unlabelled + other.unlabelled, rejected)
 
     def describe(self) -> str:
         text = f"{self.read:,} rows read: {self.labelled:,} labelled, {self.unlabelled:,} unlabelled, "
         reasons = ", ".join(f"{reason}: {count:,}" for reason, count in self.rejected.items())
-        return text + (
-            f"{sum(self.rejected.values()):,} rejected ({reasons})." if reasons else "none rejected."
-        )
+        return text + (f"{sum(self.rejected.values()):,} rejected ({reasons})." if reasons else "none rejected.")
 
     def as_json(self) -> dict[str, object]:
         return {

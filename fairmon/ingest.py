@@ -1,17 +1,20 @@
 """Reads the windows that are new or not yet settled into the store."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from fairmon.config import Config, Source
 from fairmon.errors import InputError, listing
 from fairmon.grid import Grid
+from fairmon.groups import lay_out
 from fairmon.history import Rows
 from fairmon.series import Series, definition
 from fairmon.sources import rejects
 from fairmon.sources.collect import Reading
-from fairmon.sources.log import Log, Other, open_log
+from fairmon.sources.log import Other, open_log
+from fairmon.sources.query import Query
+from fairmon.spec import Spec
 from fairmon.store import Store
 from fairmon.tally import Cell
 from fairmon.windows import POOLED
@@ -26,93 +29,65 @@ class Ingested:
     fault: InputError | None  # part of the input is bad; the rest was stored
 
 
+@dataclass(frozen=True)
+class _Sorted:
+    """What becomes of each window that was read."""
+
+    good: list[int]
+    shrunk: list[int]  # the source has dropped rows that are stored
+    broken: dict[int, int]  # too many rejects: bad input, as in `Series.broken`
+    skipped: list[int]  # too many rejects, and given up on
+
+
 def ingest(config: Config, store: Store, as_of: datetime, restate: datetime | None = None) -> Ingested:
     """Raises, with the store untouched, if nothing can be used. Windows from `restate` on are read afresh."""
-    spec, previous = config.spec, Series.current(store)
-    series = Series.matching(store, spec)
-    stored = (
-        {}
-        if series is None
-        else {w: rows for w, (rows, _) in store.window_index(series.number).items() if w != POOLED}
-    )
-    first = series and series.first_unsettled(config, list(stored))
-    if restate and first is not None:
-        first = min(first, spec.calendar.window_at(restate))
-    ended, grid, cells = (
-        spec.calendar.last_ended(as_of),
-        series and series.grid,
-        series.cells if series else (),
-    )
+    spec, previous, series = config.spec, Series.current(store), Series.matching(store, config.spec)
+    ended, restated = spec.calendar.last_ended(as_of), spec.calendar.window_at(restate) if restate else None
+    stored, first, grid, cells = {}, None, None, tuple[Cell, ...]()
+    if series:
+        stored = {window: rows for window, (rows, _) in store.window_index(series.number).items() if window != POOLED}
+        first, grid, cells = series.first_unsettled(config, list(stored)), series.grid, series.cells
+    if first is not None and restated is not None:
+        first = min(first, restated)
 
     validation = None
     if config.baseline.source is not None:
         grid, validation = _read_validation_set(config, config.baseline.source, grid, cells)
         cells = validation.tally.cells
     with open_log(config.source, spec, *_joins(config), as_of, first) as log:
-        grid, reading = (
-            (grid, log.read(grid, ended, cells)) if grid else log.read_binned(config.baseline_windows, ended)
-        )
+        if grid:
+            reading = log.read(grid, ended, cells)
+        else:
+            grid, reading = log.read_binned(config.baseline_windows, ended)
         if not reading.total.read and not reading.later and log.has_at_most(0):
             raise rejects.no_rows(log.query)
         number = 1 + max((each.number for each in Series.all_in(store)), default=0)
-        series = series or Series(
-            number=number, definition=definition(spec), attributes=(), grid=grid, as_of=as_of
-        )
-        broken, skipped = _sort_out_broken(config, reading, series, stored, ended)
-        fault = _fault(log, reading, series, broken)
-    good = {window: rows for window, rows in reading.rows.items() if window not in {*broken, *skipped}}
-    if fault and (not good or (not stored and any(window in config.baseline_windows for window in broken))):
+        series = series or Series(number=number, definition=definition(spec), attributes=(), grid=grid, as_of=as_of)
+        windows = _sort_out(spec, reading.rows, stored, series.broken, ended, restated)
+        untimed = _too_many_without_time(log.query, reading, series)
+        fault = _too_many_in(log.query, reading, windows.broken) or untimed
+    spoils_baseline = not stored and any(window in config.baseline_windows for window in windows.broken)
+    if fault and (spoils_baseline or not windows.good):
         raise fault
 
-    # A source that drops its old rows gives a window back with fewer; only a restatement may shrink one.
-    oldest = min(reading.rows, default=ended)
-    shrunk = [
-        w
-        for w, rows in good.items()
-        if w in stored and rows.read < stored[w].read and not (restate and (w != oldest or w == first))
-    ]
-    known = {} if restate else series.timeless
-    timeless = {
-        **known,
-        **{reason: max(n, known.get(reason, 0)) for reason, n in reading.timeless.rejected.items()},
-    }
-    changes = {"as_of": as_of, "cells": reading.tally.cells, "attributes": spec.attributes, "broken": broken}
-    series = series.model_copy(update=changes | ({} if fault and not broken else {"timeless": timeless}))
+    series = series.model_copy(update={"as_of": as_of, "attributes": spec.attributes, "broken": windows.broken})
+    series.cells = reading.tally.cells
+    if not untimed:
+        # A later read may see only some of these rows, so the count never falls unless it is restated.
+        known = {} if restate else series.timeless
+        series.timeless = known | {why: max(n, known.get(why, 0)) for why, n in reading.timeless.rejected.items()}
     with store.transaction():
-        changed = sum(
-            store.save(series.number, window, reading.tally.between(window, window), rows)
-            for window, rows in good.items()
-            if window not in shrunk
-        )
-        for window, rows in skipped.items():
-            usable = rows.labelled + rows.unlabelled
-            if window not in stored:
-                store.save(
-                    series.number,
-                    window,
-                    reading.tally.select(slice(0)),
-                    Rows(rejected={**rows.rejected, SKIPPED: usable}),
-                )
+        changed = sum(store.save(series.number, w, reading.tally.between(w, w), reading.rows[w]) for w in windows.good)
+        for window in set(windows.skipped) - set(stored):
+            rows = reading.rows[window]
+            account = Rows(rejected={**rows.rejected, SKIPPED: rows.labelled + rows.unlabelled})
+            store.save(series.number, window, reading.tally.select(slice(0)), account)
         if validation:
             store.save(series.number, POOLED, validation.tally, validation.total)
         series.save(store)
         _require_baseline(config, store, series, ended)
-
-    notes = [*reading.notes, *_series_note(config, previous, series)]
-    if rejected := sum((reading.rows[window] for window in good), reading.timeless).rejected:
-        notes.append(f"Rejected rows: {', '.join(f'{reason}: {n:,}' for reason, n in rejected.items())}.")
-    for windows, what in (
-        (
-            shrunk,
-            "The source now has fewer rows for {}; the stored ones were kept. If that is a correction, use --restate.",
-        ),
-        (
-            skipped,
-            "Too many rows were rejected in {}, which is left out. Once they are mended, use --restate.",
-        ),
-    ):
-        notes += [what.format(listing(map(spec.calendar.label, windows), 3))] if windows else []
-    return Ingested(changed, notes, fault)
+    changes = previous.differences(spec) if previous and previous.number != series.number else []
+    return Ingested(changed, list(_notes(spec, reading, windows, changes)), fault)
 
 
 def _joins(config: Config) -> tuple[Other | None, Other | None]:
@@ -137,62 +112,75 @@ def _read_validation_set(
     return grid, reading
 
 
-def _sort_out_broken(
-    config: Config, reading: Reading, series: Series, stored: dict[int, Rows], ended: int
-) -> tuple[dict[int, int], dict[int, Rows]]:
-    """Windows with too many rejects: those that make the input bad, and those given up on.
-
-    A broken window is read again until it is mended, or a window that ended after it was found proves good.
-    """
-    spec = config.spec
+def _sort_out(
+    spec: Spec,
+    read: Mapping[int, Rows],
+    stored: Mapping[int, Rows],
+    was_broken: Mapping[int, int],
+    ended: int,
+    restated: int | None,
+) -> _Sorted:
+    """A broken window is read again until it is mended, or a window that ended after it was found proves good."""
     # A lone stray row makes a window of its own, and no fault.
-    bad = {
-        w: rows
-        for w, rows in reading.rows.items()
-        if rejects.is_broken(rows, spec) and (rows.read > 1 or not spec.max_rejected)
-    }
-    newest_good = max({*reading.rows, *stored} - set(bad), default=POOLED)
-    found = {window: series.broken.get(window, ended) for window in bad}
-    broken = {window: when for window, when in found.items() if newest_good <= when}
-    return broken, {window: rows for window, rows in bad.items() if window not in broken}
+    bad = {w for w, rows in read.items() if rejects.is_broken(rows, spec) and (rows.read > 1 or not spec.max_rejected)}
+    newest_good = max({*read, *stored} - bad, default=POOLED)
+    broken = {w: found for w in sorted(bad) if (found := was_broken.get(w, ended)) >= newest_good}
+
+    def has_shrunk(window: int) -> bool:
+        # A restatement may shrink a window, but for the one in which a source that drops old rows now begins.
+        if window not in stored or (restated is not None and (window == restated or window > min(read))):
+            return False
+        gained = read[window].read - stored[window].read
+        return gained < 0 or read[window].unlabelled - stored[window].unlabelled > gained
+
+    shrunk = [window for window in read if window not in bad and has_shrunk(window)]
+    return _Sorted(sorted(set(read) - bad - set(shrunk)), shrunk, broken, sorted(bad - set(broken)))
 
 
-def _fault(log: Log, reading: Reading, series: Series, broken: dict[int, int]) -> InputError | None:
-    spec = log.query.spec
-    if broken:
-        rows = sum((reading.rows[window] for window in broken), Rows())
-        more = f" and {len(broken) - 1:,} more" if len(broken) > 1 else ""
-        return rejects.too_many_rejects(
-            log.query, rows, f"The {spec.calendar.unit} of {spec.calendar.label(min(broken))}{more}"
-        )
-    # Rows without a time are met again on every pass; only those that are new count against this one.
-    new = sum(reading.timeless.rejected.values()) - sum(series.timeless.values())
-    read = reading.total.read + reading.later - sum(series.timeless.values())
-    if new > 0 and rejects.is_too_many(new, read, spec):
-        return rejects.too_many_rejects(log.query, reading.total + Rows(unlabelled=reading.later), "The log")
+def _too_many_in(query: Query, reading: Reading, broken: Collection[int]) -> InputError | None:
+    if not broken:
+        return None
+    calendar, more = query.spec.calendar, f" and {len(broken) - 1:,} more" * (len(broken) > 1)
+    rows = sum((reading.rows[window] for window in broken), Rows())
+    return rejects.too_many_rejects(query, rows, f"The {calendar.unit} of {calendar.label(min(broken))}{more}")
+
+
+def _too_many_without_time(query: Query, reading: Reading, series: Series) -> InputError | None:
+    """Rows without a time are met again on every pass; only those that are new count against this one."""
+    rows, known = reading.total + Rows(unlabelled=reading.later), sum(series.timeless.values())
+    new = reading.timeless.read - known
+    if new > 0 and rejects.is_too_many(new, rows.read - known, query.spec):
+        return rejects.too_many_rejects(query, rows, "The log")
     return None
 
 
 def _require_baseline(config: Config, store: Store, series: Series, ended: int) -> None:
-    history, period, label = (
-        series.history(store, config),
-        config.baseline_windows,
-        config.spec.calendar.label,
-    )
-    if history and period and period[-1] <= ended and not len(history.baseline):
+    history, period, label = series.history(store, config), config.baseline_windows, config.spec.calendar.label
+    if history is None or (period and period[-1] > ended):
+        return
+    if not len(history.baseline):
+        windows = [*history.rows] or [ended]
         raise InputError(
-            f"The log has no rows in the baseline: its windows run from {label(min(history.rows))} to "
-            f"{label(max(history.rows))}. Move baseline.start and baseline.end into that period. If a changed "
-            "setting made fairmon read the source afresh, the earlier history is kept, and returns with the old setting."
+            f"The log has no rows in the baseline: its windows run from {label(windows[0])} to {label(windows[-1])}. "
+            "Move baseline.start and baseline.end into that period. If a changed setting made fairmon read the "
+            "source afresh, the earlier history is kept, and returns with the old setting."
         )
-    if history and (not period or period[-1] <= ended):
-        history.attributes  # noqa: B018 - raises for a reference group that does not exist
+    lay_out(config.spec, series.cells, history.baseline)  # raises for a reference group that does not exist
 
 
-def _series_note(config: Config, previous: Series | None, series: Series) -> list[str]:
-    if previous is None or previous.number == series.number:
-        return []
-    return [
-        f"The config changed ({', '.join(previous.differences(config.spec))}), so the stored tallies cannot be compared "
-        "with new ones, and the source was read again. The earlier history is kept, and returns with the earlier settings."
-    ]
+def _notes(spec: Spec, reading: Reading, windows: _Sorted, changed_keys: Sequence[str]) -> Iterator[str]:
+    yield from reading.notes
+    if changed_keys:
+        yield (
+            f"The config changed ({', '.join(changed_keys)}), so the stored tallies cannot be compared with new ones, "
+            "and the source was read again. The earlier history is kept, and returns with the earlier settings."
+        )
+    if rejected := sum((reading.rows[window] for window in windows.good), reading.timeless).rejected:
+        yield f"Rejected rows: {', '.join(f'{reason}: {count:,}' for reason, count in rejected.items())}."
+    if named := listing(map(spec.calendar.label, windows.shrunk), 3):
+        yield (
+            f"The source now has fewer rows or labels for {named}, so the stored ones were kept. "
+            "If that is a correction, use --restate."
+        )
+    if named := listing(map(spec.calendar.label, windows.skipped), 3):
+        yield f"Too many rows were rejected in {named}, which is left out. Once they are mended, use --restate."

@@ -1,6 +1,7 @@
 """One pass of a monitor: ingest, assess, deliver, publish."""
 
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from fairmon.series import Series
 from fairmon.store import Store, StoreError, open_store
 
 _WAIT_FOR_OTHER_PASS = 3_600
+_TOLD_OF_STORE = "store-fault-told"
 _Result = TypeVar("_Result")
 Moment = str | date | datetime
 
@@ -30,9 +32,7 @@ class Outcome:
     """What `fairmon.run` and `fairmon.backtest` return."""
 
     alerts: list[dict[str, Any]]  # every alert so far, open or resolved, as in the JSON
-    owed: list[str] = field(
-        default_factory=list
-    )  # deliveries and publications that the next pass will try again
+    owed: list[str] = field(default_factory=list)  # deliveries and publications that the next pass will try again
     notes: list[str] = field(default_factory=list)  # for people to read
 
 
@@ -46,9 +46,7 @@ def _directly(name: str, work: Callable[[], _Result]) -> _Result:
     return work()
 
 
-def run(
-    config: str | os.PathLike[str], *, as_of: Moment | None = None, restate: Moment | None = None
-) -> Outcome:
+def run(config: str | os.PathLike[str], *, as_of: Moment | None = None, restate: Moment | None = None) -> Outcome:
     """One pass of the monitor whose config file is at `config`.
 
     `as_of` stands in for now. With `restate`, the windows from that time on are read again and republished.
@@ -63,9 +61,7 @@ def backtest(config: str | os.PathLike[str], *, as_of: Moment | None = None) -> 
         return outcome
 
 
-def one_pass(
-    config: Config, as_of: Moment | None, restate: Moment | None, stage: Stage = _directly
-) -> Outcome:
+def one_pass(config: Config, as_of: Moment | None, restate: Moment | None, stage: Stage = _directly) -> Outcome:
     notify.check_channels(config)
     now, since = moment(config, as_of), None if restate is None else moment(config, restate)
     try:
@@ -77,8 +73,8 @@ def one_pass(
                     *ingested.notes,
                     *stage("assess", lambda: stages.assess(config, store, ingested.fault)),
                 ]
-            except StoreError:
-                raise
+            except sqlite3.DatabaseError:
+                raise  # as a StoreError, once the store is closed
             except Exception as error:
                 _report_failure(config, store, error, now)
                 raise
@@ -92,10 +88,9 @@ def one_pass(
                 stages.stored_alerts(store, now), owed, [_progress(config, store, ingested.windows), *notes]
             )
     except StoreError as error:
-        # With no store there is no memory of having told anyone, so this is said on every pass.
-        for channel in config.notify:
-            notify.send(config, channel, f"{config.name}: the monitor's pass failed", str(error))
+        _report_without_store(config, error)
         raise
+    (config.folder / _TOLD_OF_STORE).unlink(missing_ok=True)
     if config.heartbeat and not owed and (failure := notify.beat(config.heartbeat)):
         outcome.notes.append(f"The heartbeat URL did not answer well: {failure}.")
     return outcome
@@ -111,11 +106,9 @@ def replay(config: Config, as_of: Moment | None) -> Iterator[tuple[Outcome, Hist
         if ingested.fault:
             raise ingested.fault
         series = Series.current(store)
-        history = series and series.history(store, config)
+        history = series.history(store, config) if series else None
         if history is None:
-            raise InputError(
-                f"No {config.window} with rows has ended by {now:%Y-%m-%d}. Give a later --as-of."
-            )
+            raise InputError(f"No {config.window} with rows has ended by {now:%Y-%m-%d}. Give a later --as-of.")
         if as_of is None:
             history = history.up_to(max(history.rows))
         state, _ = alerts.assess(history, config, alerts.State())
@@ -135,9 +128,7 @@ def exclusive_store(config: Config) -> Iterator[Store]:
             f"Another pass of {config.name} has been running for an hour. Stop it, and run again."
         ) from None
     except OSError as error:
-        raise StoreError(
-            f"{config.folder} cannot be written: {error.strerror}. Mend that, or set state_dir."
-        ) from None
+        raise StoreError(f"{config.folder} cannot be written: {error.strerror}. Mend that, or set state_dir.") from None
     try:
         with open_store(config.store_path) as store:
             yield store
@@ -156,7 +147,9 @@ def _never_backwards(store: Store, now: datetime) -> tuple[datetime, list[str]]:
     """What is stored cannot be unknown again. A time in the future was a slip, and does not bind."""
     series = Series.current(store)
     if series and now < series.as_of <= datetime.now(UTC):
-        note = f"The store is already as of {series.as_of:%Y-%m-%d %H:%M} UTC. To look at an earlier time, use backtest."
+        note = (
+            f"The store is already as of {series.as_of:%Y-%m-%d %H:%M} UTC. To look at an earlier time, use backtest."
+        )
         return series.as_of, [note]
     return now, []
 
@@ -168,12 +161,19 @@ def _report_failure(config: Config, store: Store, error: Exception, now: datetim
             error.check if isinstance(error, InputError) else "unusable_input",
             redact(str(error)),
         )
-    # The failure itself must reach the caller even if it cannot be recorded.
-    with suppress(StoreError):
-        stages.change_state(
-            config, store, lambda state: alerts.raise_fault(state, config, check, message, now)
-        )
-        stages.deliver(config, store)
+    stages.change_state(config, store, lambda state: alerts.raise_fault(state, config, check, message, now))
+    stages.deliver(config, store)
+
+
+def _report_without_store(config: Config, error: StoreError) -> None:
+    """An empty file, which even a full disk usually takes, remembers that the channels were told."""
+    told = config.folder / _TOLD_OF_STORE
+    if not told.exists():
+        title = f"{config.name}: the monitor's pass failed"
+        failures = [notify.send(config, channel, title, str(error)) for channel in config.notify]
+        if failures and not any(failures):
+            with suppress(OSError):
+                told.touch()
 
 
 def _progress(config: Config, store: Store, changed: int) -> str:

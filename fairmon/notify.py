@@ -61,9 +61,7 @@ def beat(url: str) -> str | None:
 @contextmanager
 def _apprise_log(url: str) -> Iterator[list[str]]:
     """Apprise logs URLs. Its warnings are kept from all handlers, and handed over without any part of `url`."""
-    parts = {
-        part for text in (url, unquote(url)) for part in re.split(r"[/:@?&=#,\s]+", text.partition("://")[2])
-    }
+    parts = {part for text in (url, unquote(url)) for part in re.split(r"[/:@?&=#,\s]+", text.partition("://")[2])}
     complaints: list[str] = []
 
     def capture(record: logging.LogRecord) -> bool:

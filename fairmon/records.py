@@ -61,9 +61,7 @@ class Records:
         def texts(values: Iterable[str | None]) -> NDArray[Any]:
             return np.array(list(values), object)
 
-        compares = np.array(
-            [table == "gaps" or (table == "criteria" and name != "calibration") for name in names]
-        )
+        compares = np.array([table == "gaps" or (table == "criteria" and name != "calibration") for name in names])
         is_open = np.zeros(len(windows), bool) if self.final is None else windows > self.final
         columns = {
             "window": texts(map(self.calendar.label, windows))[:, None, None],
@@ -74,8 +72,7 @@ class Records:
             **{field: gather(estimates, field) + 0.0 for field in _INTERVAL},  # adding 0 turns −0 into 0
             "n": gather(estimates, "n").astype(np.int64),
             "reason": texts(REASONS)[gather(estimates, "reason")],
-            "provisional": is_open[:, None, None]
-            & np.array([_DECLARED[table][name].label for name in names]),
+            "provisional": is_open[:, None, None] & np.array([_DECLARED[table][name].label for name in names]),
         }
         if table == "criteria":
             columns |= {

@@ -11,17 +11,13 @@ _secrets: set[str] = set()
 def remember_url(url: str) -> None:
     """A URL's password and query values may later be quoted on their own."""
     password = re.search(r"://[^/:]*:(.+)@", url)
-    values = re.findall(
-        r"[?&;](?:\w*(?:pass|pwd|token|key|secret|sig|cred)[\w-]*)=([^&;]+)", url, re.IGNORECASE
-    )
+    values = re.findall(r"[?&;](?:\w*(?:pass|pwd|token|key|secret|sig|cred)[\w-]*)=([^&;]+)", url, re.IGNORECASE)
     remember(*values, *(password.groups() if password else ()))
 
 
 def remember(*secrets: str) -> None:
     for secret in secrets:
-        _secrets.update(
-            form for form in (secret, quote(secret, safe=""), unquote(secret)) if len(form) >= _SHORTEST
-        )
+        _secrets.update(form for form in (secret, quote(secret, safe=""), unquote(secret)) if len(form) >= _SHORTEST)
 
 
 def redact(text: str) -> str:

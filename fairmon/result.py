@@ -46,9 +46,7 @@ class Measured:
                 f"{windows:,} windows of {groups:,} groups are more than the {MAX_SLICES:,} that one result can hold. "
                 "Use a longer window, fewer groups or a shorter period."
             )
-        return Records(
-            measure(self.tally, self.attributes, self.spec), self.rows, self.spec.calendar, self.final
-        )
+        return Records(measure(self.tally, self.attributes, self.spec), self.rows, self.spec.calendar, self.final)
 
     @cached_property
     def pooled(self) -> Tally:
@@ -57,20 +55,22 @@ class Measured:
     @cached_property
     def overall(self) -> Sequence[Panel]:
         """All windows as one."""
-        return (
-            self.records.panels
-            if self.pooled is self.tally
-            else measure(self.pooled, self.attributes, self.spec)
-        )
+        return self.records.panels if self.pooled is self.tally else measure(self.pooled, self.attributes, self.spec)
 
     @cached_property
     def findings(self) -> list[Finding]:
         return findings(self.pooled, self.overall, self.spec)
 
+    def prepare(self, in_words: bool) -> object:
+        """Does the long part now, while a progress bar shows."""
+        return self.findings if in_words else self.records
+
     def write_html(self, path: Path, min_group_size: int) -> None:
         from fairmon.publish.report import audit_html
 
-        page = audit_html(self.tally, self.attributes, self.spec, self.rows, self.title, min_group_size)
+        page = audit_html(
+            self.tally, self.attributes, self.spec, self.rows, self.title, min_group_size, notes=self.notes
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")
 
@@ -114,7 +114,7 @@ class Result:
 
         batches = list(self._measured.records.batches(table))
         columns = {
-            field: np.concatenate([batch[field] for batch in batches] or [[]]) for field in FIELDS[table]
+            field: np.concatenate([batch[field] for batch in batches] or [np.empty(0)]) for field in FIELDS[table]
         }
         return pd.DataFrame(columns)
 
@@ -143,9 +143,8 @@ class Result:
             )
         ]
         for finding in measured.findings:
-            parts.append(
-                f"<details><summary>{cells('b', [finding.headline])}</summary><ul>{cells('li', finding.details)}</ul></details>"
-            )
+            headline, details = cells("b", [finding.headline]), cells("li", finding.details)
+            parts.append(f"<details><summary>{headline}</summary><ul>{details}</ul></details>")
         for header, *body in (group_table(measured.overall), verdict_table(measured.overall)):
             rows = "".join(f"<tr>{cells('td', row)}</tr>" for row in body)
             parts.append(f"<table><thead><tr>{cells('th', header)}</tr></thead><tbody>{rows}</tbody></table>")

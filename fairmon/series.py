@@ -63,18 +63,14 @@ class Series(BaseModel):
 
     def differences(self, spec: Spec) -> list[str]:
         wanted = definition(spec)
-        return sorted(
-            key for key in {*wanted, *self.definition} if wanted.get(key) != self.definition.get(key)
-        )
+        return sorted(key for key in {*wanted, *self.definition} if wanted.get(key) != self.definition.get(key))
 
     def spec_as_stored(self, spec: Spec) -> Spec:
         """`spec`, with whatever has changed since set back to what these windows were tallied with."""
         if not self.differences(spec):
             return spec
         stored = self.definition
-        names = {name: stored.get(f"columns.{name}") for name in _COLUMNS} | {
-            n: stored.get(n) for n in _SETTINGS
-        }
+        names = {name: stored.get(f"columns.{name}") for name in _COLUMNS} | {n: stored.get(n) for n in _SETTINGS}
         settings: dict[str, Any] = names | {"calendar": Calendar(stored["window"], stored["timezone"])}
         if "groups" in self.differences(spec):
             bands = {column: tuple(edges) for column, edges in stored["groups"].items() if edges}
@@ -85,9 +81,7 @@ class Series(BaseModel):
         """Where the next read starts. Windows after the last rows stay open, since an export may lag."""
         if not stored:
             return None
-        settled = config.spec.calendar.last_ended(
-            self.as_of - config.settle - (config.spec.horizon or timedelta())
-        )
+        settled = config.spec.calendar.last_ended(self.as_of - config.settle - (config.spec.horizon or timedelta()))
         return min(settled + 1, stored[-1] + 1, *self.broken)
 
     def history(self, store: Store, config: Config) -> History | None:
@@ -99,17 +93,11 @@ class Series(BaseModel):
         final, as_negative = last_final(spec, self.as_of), config.labels.missing == "negative"
 
         def load(first: int, last: int) -> Tally:
-            tally = store.load(
-                self.number, first, last, spec.group_columns, self.cells, spec.weight is not None
-            )
+            tally = store.load(self.number, first, last, spec.group_columns, self.cells, spec.weight is not None)
             return tally.missing_as_negative(final) if as_negative else tally
 
         def account(window: int, rows: Rows) -> Rows:
-            return (
-                Rows(rows.labelled + rows.unlabelled, 0, rows.rejected)
-                if as_negative and window <= final
-                else rows
-            )
+            return Rows(rows.labelled + rows.unlabelled, 0, rows.rejected) if as_negative and window <= final else rows
 
         period = config.baseline_period(spec.calendar)
         ended = spec.calendar.last_ended(self.as_of)

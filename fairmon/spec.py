@@ -13,6 +13,7 @@ from fairmon.windows import Calendar
 ScoreType = Literal["probability", "rank"]
 Favourable = Literal["positive", "negative"]
 DateOrder = Literal["day_first", "month_first"]
+DecimalMark = Literal[".", ","]
 Criterion = Literal["calibration", "sufficiency", "separation", "error_rate_parity", "demographic_parity"]
 CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
 JOINER = " & "  # between the parts of an intersection's name
@@ -42,7 +43,7 @@ class Spec:
     tolerance: Mapping[Criterion, float] = field(default_factory=dict)  # only what the user set
     encoding: str = "utf-8"
     date_order: DateOrder | None = None
-    decimal: Literal[".", ","] | None = None
+    decimal: DecimalMark | None = None
 
     @property
     def group_columns(self) -> tuple[str, ...]:
@@ -64,9 +65,7 @@ class Spec:
                 "are ranks, set score_type to rank."
             )
         if webencodings.lookup(self.encoding) is None:
-            raise FairmonError(
-                f"The encoding {self.encoding!r} is unknown. Use utf-8, utf-16, cp1252 or the like."
-            )
+            raise FairmonError(f"The encoding {self.encoding!r} is unknown. Use utf-8, utf-16, cp1252 or the like.")
         for columns in self.attributes:
             if len(set(columns)) < len(columns):
                 raise FairmonError(f"The intersection {JOINER.join(columns)!r} names a column twice.")

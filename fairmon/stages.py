@@ -30,16 +30,14 @@ def change_state(config: Config, store: Store, change: Change) -> None:
     with store.transaction():
         state, events = change(load_state(store))
         store.documents("monitor")["alerts"] = state.to_json()
-        if events and (
-            message := alerts.compose(events, config, links(config, store.documents("published/mlflow")))
-        ):
+        if events and (message := alerts.compose(events, config, links(config, store.documents("published/mlflow")))):
             store.owe(notify.channels(config), message.title, message.body)
 
 
 def assess(config: Config, store: Store, fault: InputError | None = None) -> list[str]:
     """Returns notes on what cannot be watched."""
     series = Series.current(store)
-    history = series and series.history(store, config)
+    history = series.history(store, config) if series else None
     if series is None or history is None:
         return [f"No {config.window} with rows has ended yet, so there is nothing to assess."]
 
@@ -78,9 +76,7 @@ def publish(config: Config, store: Store) -> list[str]:
         try:
             # Monitors that share a state_dir also share its MLflow database and Evidently workspace.
             with FileLock(config.state_dir / "publish.lock"):
-                import_module(f"fairmon.publish.{target}").publish(
-                    record, store.documents(f"published/{target}")
-                )
+                import_module(f"fairmon.publish.{target}").publish(record, store.documents(f"published/{target}"))
         except Exception as error:  # whatever a dependency raises, the alerts are out and the pass is stored
             cause = redact(str(error)).strip().partition("\n")[0][:300] or type(error).__name__
             owed.append(f"Publishing to {target} is still owed: {cause}")
@@ -93,8 +89,8 @@ def forget_published(store: Store) -> None:
 
 def stored_record(config: Config, store: Store) -> Record | None:
     series = Series.matching(store, config.spec) or Series.current(store)
-    history = series and series.history(store, config)
-    return history and Record(config, history, stored_alerts(store, history.as_of))
+    history = series.history(store, config) if series else None
+    return Record(config, history, stored_alerts(store, history.as_of)) if history else None
 
 
 def stored_alerts(store: Store, now: datetime) -> list[dict[str, object]]:

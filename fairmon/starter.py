@@ -69,9 +69,7 @@ def draft_config(
     spec.check()
     with closing(DuckDB(spec)) as engine:
         part = engine.parts(log, [name for name in [*chosen.values(), *(groups or ())] if name])[0]
-        profiles = {
-            column.name: _profile(engine, part, column) for column in part.columns if column.name.strip()
-        }
+        profiles = {column.name: _profile(engine, part, column) for column in part.columns if column.name.strip()}
     if not any(profile.filled for profile in profiles.values()):
         raise FairmonError(f"{part.title} has a header but no rows. Point init at a log that has some.")
     columns: dict[str, str] = {}
@@ -84,9 +82,7 @@ def draft_config(
         else _guess("group", profiles, set(columns.values()))
     )
     bands = {
-        name: (25.0, 45.0, 65.0)
-        for name in groups
-        if profiles[name].distinct > 20 and profiles[name].fits("group")
+        name: (25.0, 45.0, 65.0) for name in groups if profiles[name].distinct > 20 and profiles[name].fits("group")
     }
     is_rank = not profiles[columns["score"]].is_probability
     roles: dict[str, Any] = {**columns, "score_type": "rank" if is_rank else "probability"}
@@ -96,9 +92,7 @@ def draft_config(
         require_usable(opened.query, reading)
 
     source = log if is_url(log) else Path(os.path.relpath(log, folder)).as_posix()
-    entries = [
-        f"{{column: {_yaml(name)}, bands: [25, 45, 65]}}" if name in bands else _yaml(name) for name in groups
-    ]
+    entries = [f"{{column: {_yaml(name)}, bands: [25, 45, 65]}}" if name in bands else _yaml(name) for name in groups]
     unit, start, end = _window_and_baseline({day: rows.read for day, rows in reading.rows.items()})
     text = _TEMPLATE.format(
         name=_yaml(re.sub(r"\W+", "-", File(log).path.name.partition(".")[0]).strip("-")[:80] or "monitor"),
@@ -116,13 +110,9 @@ def draft_config(
         start=start,
         end=end,
         scores=_RANKS if is_rank else _PROBABILITIES,
-        settings="".join(
-            f"{key}: {_yaml(value)}\n" for key, value in settings.items() if value not in (None, "utf-8")
-        ),
+        settings="".join(f"{key}: {_yaml(value)}\n" for key, value in settings.items() if value not in (None, "utf-8")),
     )
-    return text, ", ".join(
-        [*(f"{role} {name!r}" for role, name in columns.items()), f"groups {listing(groups)}"]
-    )
+    return text, ", ".join([*(f"{role} {name!r}" for role, name in columns.items()), f"groups {listing(groups)}"])
 
 
 def _profile(engine: DuckDB, part: Part, column: Column) -> _Profile:
@@ -130,10 +120,10 @@ def _profile(engine: DuckDB, part: Part, column: Column) -> _Profile:
     seconds = [read_time(engine, column, order).seconds for order in ("day_first", "month_first")]
     rows = f"""SELECT {values.as_word(engine, column)} AS word, {number} AS x, COALESCE({", ".join(seconds)}) AS seconds
         FROM {part.relation} WHERE NOT {blank} LIMIT 5000"""
-    counts = f"COUNT(DISTINCT word), COUNT(*), COUNT(x), COUNT(CASE WHEN seconds BETWEEN {EARLIEST} AND {LATEST} THEN 1 END)"
-    *found, inside = engine.fetch(
-        f"SELECT {counts}, COUNT(CASE WHEN x BETWEEN 0 AND 1 THEN 1 END) FROM ({rows})"
-    )[0]
+    counts = (
+        f"COUNT(DISTINCT word), COUNT(*), COUNT(x), COUNT(CASE WHEN seconds BETWEEN {EARLIEST} AND {LATEST} THEN 1 END)"
+    )
+    *found, inside = engine.fetch(f"SELECT {counts}, COUNT(CASE WHEN x BETWEEN 0 AND 1 THEN 1 END) FROM ({rows})")[0]
     return _Profile(column.name, found[0], found[1], found[2], found[3], inside >= 0.95 * found[2] > 0)
 
 
@@ -141,12 +131,8 @@ def _guess(role: str, profiles: Mapping[str, _Profile], taken: set[str | None] |
     """Columns whose names hint at the role; failing that, those whose values fit it."""
     fitting = [profile for name, profile in profiles.items() if name not in taken and profile.fits(role)]
     if role == "label":  # a binary group column is no outcome
-        fitting = [
-            profile for profile in fitting if profile.is_hinted(role) or not profile.is_hinted("group")
-        ]
-    names = [profile.name for profile in fitting if profile.is_hinted(role)] or [
-        profile.name for profile in fitting
-    ]
+        fitting = [profile for profile in fitting if profile.is_hinted(role) or not profile.is_hinted("group")]
+    names = [profile.name for profile in fitting if profile.is_hinted(role)] or [profile.name for profile in fitting]
     if not names:
         raise FairmonError(
             f"No column looks like the {role}. Name it with --{role}; the columns are {listing(profiles, 30)}."
@@ -157,17 +143,11 @@ def _guess(role: str, profiles: Mapping[str, _Profile], taken: set[str | None] |
 def _window_and_baseline(rows_by_day: Mapping[int, int]) -> tuple[Unit, str, str]:
     """The shortest window from a week up that holds enough rows, unless the log is short; and its first ones."""
     days, running = np.array(list(rows_by_day)), np.cumsum(list(rows_by_day.values()))
-    first, last = days[
-        np.searchsorted(running, running[-1] * np.array([0.001, 0.999]))
-    ]  # without stray dates
+    first, last = days[np.searchsorted(running, running[-1] * np.array([0.001, 0.999]))]  # without stray dates
     span = last - first + 1
     units: list[Unit] = ["week", "month", "quarter", "year"]
     per_year = running[-1] / span * 365.25
-    fitting = [
-        unit
-        for unit in units
-        if span / 365.25 * Calendar(unit).per_year >= 4 and len(days) >= span / 730 * Calendar(unit).per_year
-    ]
+    fitting = [unit for unit in units if 4 <= span / 365.25 * Calendar(unit).per_year <= 2 * len(days)]
     unit = next(
         (unit for unit in fitting if per_year / Calendar(unit).per_year >= _ENOUGH_ROWS),
         (fitting or ["day"])[-1],

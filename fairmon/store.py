@@ -134,8 +134,7 @@ class Store:
 
     def owed(self) -> list[Owed]:
         return [
-            Owed(*row)
-            for row in self._connection.execute("SELECT id, channel, title, body FROM outbox ORDER BY id")
+            Owed(*row) for row in self._connection.execute("SELECT id, channel, title, body FROM outbox ORDER BY id")
         ]
 
     def discharge(self, message: Owed) -> None:
@@ -149,23 +148,20 @@ class Documents(MutableMapping[str, Any]):
         self._connection, self._prefix = connection, f"{folder}/"
 
     def __getitem__(self, name: str) -> Any:
-        found = self._connection.execute(
-            "SELECT body FROM documents WHERE name = ?", [self._prefix + name]
-        ).fetchone()
+        found = self._connection.execute("SELECT body FROM documents WHERE name = ?", [self._prefix + name]).fetchone()
         if found is None:
             raise KeyError(name)
         return json.loads(found[0])
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._connection.execute(
-            "INSERT INTO documents VALUES (?, ?) ON CONFLICT DO UPDATE SET body = excluded.body WHERE body <> excluded.body",
+            "INSERT INTO documents VALUES (?, ?) "
+            "ON CONFLICT (name) DO UPDATE SET body = excluded.body WHERE body <> excluded.body",
             [self._prefix + name, json.dumps(value)],
         )
 
     def __delitem__(self, name: str) -> None:
-        if not self._connection.execute(
-            "DELETE FROM documents WHERE name = ?", [self._prefix + name]
-        ).rowcount:
+        if not self._connection.execute("DELETE FROM documents WHERE name = ?", [self._prefix + name]).rowcount:
             raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:

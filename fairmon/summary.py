@@ -23,16 +23,11 @@ _COLUMNS = {
 
 
 def group_table(panels: Sequence[Panel]) -> list[list[str]]:
-    shown = [
-        name for name in _COLUMNS if any(np.isfinite(panel.metrics[name].value).any() for panel in panels)
-    ]
+    shown = [name for name in _COLUMNS if any(np.isfinite(panel.metrics[name].value).any() for panel in panels)]
 
     def cells(panel: Panel, group: int) -> list[str]:
         values = {name: panel.metrics[name].value[0, group] for name in shown}
-        return [
-            UNDEFINED if np.isnan(value) else format(value, _COLUMNS[name][1])
-            for name, value in values.items()
-        ]
+        return [UNDEFINED if np.isnan(value) else format(value, _COLUMNS[name][1]) for name, value in values.items()]
 
     return _table(panels, [_COLUMNS[name][0] for name in shown], cells)
 
@@ -49,9 +44,7 @@ def verdict_table(panels: Sequence[Panel]) -> list[list[str]]:
     return _table(panels, [metric.title for metric in CRITERION_METRICS.values()], cells)
 
 
-def _table(
-    panels: Sequence[Panel], header: list[str], cells: Callable[[Panel, int], list[str]]
-) -> list[list[str]]:
+def _table(panels: Sequence[Panel], header: list[str], cells: Callable[[Panel, int], list[str]]) -> list[list[str]]:
     def rows(panel: Panel) -> Iterator[list[str]]:
         attribute, blank = panel.attribute, [""] * len(header)
         if not attribute.columns:

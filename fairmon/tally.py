@@ -136,9 +136,7 @@ class Tally:
 
     def missing_as_negative(self, through: int) -> "Tally":
         """Rows still unlabelled, in the windows up to `through`, become negatives."""
-        return self.with_key(
-            LABEL, np.where((self.label == UNLABELLED) & (self.window <= through), 0, self.label)
-        )
+        return self.with_key(LABEL, np.where((self.label == UNLABELLED) & (self.window <= through), 0, self.label))
 
 
 def add(tallies: Iterable[Tally]) -> Tally:

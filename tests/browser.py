@@ -29,9 +29,7 @@ class Visit:
 
 @contextmanager
 def visit(url, width=1280, height=900):
-    executable = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
+    executable = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if executable is None:
         unavailable("Chromium is not on PATH")
     with sync_playwright() as playwright:
@@ -42,9 +40,7 @@ def visit(url, width=1280, height=900):
         seen.page.on("pageerror", lambda error: seen.errors.append(str(error)))
         seen.page.on(
             "request",
-            lambda request: (
-                urlsplit(request.url).scheme in ("file", "data") or seen.requests.append(request.url)
-            ),
+            lambda request: urlsplit(request.url).scheme in ("file", "data") or seen.requests.append(request.url),
         )
         try:
             seen.page.goto(url)

@@ -90,8 +90,7 @@ def record_of(log, config, as_of=None, alerts=(), series=0):
             for window, part in parts.items()
         },
         digests={
-            window: fingerprint(part.keys.tobytes().hex(), part.sums.tobytes().hex())
-            for window, part in parts.items()
+            window: fingerprint(part.keys.tobytes().hex(), part.sums.tobytes().hex()) for window, part in parts.items()
         },
         series=series,
     )

@@ -15,11 +15,7 @@ def exact_tally(window, group, score, label, threshold=0.5, weight=None):
     bins = np.unique(score, return_inverse=True)[1]
     keys = np.array([window, group, bins, label, score >= threshold], np.int32)
     ones = np.ones(len(score))
-    sums = (
-        [ones, score, score**2]
-        if weight is None
-        else [ones, weight * score, weight * score**2, weight, weight**2]
-    )
+    sums = [ones, score, score**2] if weight is None else [ones, weight * score, weight * score**2, weight, weight**2]
     cells = tuple((str(number),) for number in range(int(np.max(group)) + 1))
     return Tally(("g",), cells, keys, np.array(sums, float)).merged()
 

@@ -5,9 +5,12 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -81,6 +84,37 @@ def mlflow_running(folder, port):
     ]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     return running(command, f"http://127.0.0.1:{port}/health", folder / "log", cwd=folder, env=environment)
+
+
+@contextmanager
+def webhook_running():
+    """An HTTP server that keeps what it is sent. Paths in `down` answer 503."""
+    hook = SimpleNamespace(messages=[], gets=[], down=set())
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.answer(hook.messages, message | {"path": self.path})
+
+        def do_GET(self):
+            self.answer(hook.gets, self.path)
+
+        def answer(self, kept, item):
+            if self.path not in hook.down:
+                kept.append(item)
+            self.send_response(503 if self.path in hook.down else 200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        hook.host = f"127.0.0.1:{server.server_port}"
+        hook.url = f"json://{hook.host}/"
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+        yield hook
+        server.shutdown()
 
 
 def cli(*arguments, status=0, **options):

@@ -20,9 +20,7 @@ SIZE = 60_000
 def audit(parts, **options):
     """`parts` gives each group's scores and labels. The group "ref" is the reference."""
     frames = [pd.DataFrame({"s": score, "y": label, "g": name}) for name, (score, label) in parts.items()]
-    return fairmon.audit(
-        pd.concat(frames), score="s", label="y", groups=["g"], reference={"g": "ref"}, **options
-    )
+    return fairmon.audit(pd.concat(frames), score="s", label="y", groups=["g"], reference={"g": "ref"}, **options)
 
 
 def verdicts(result, group="own"):
@@ -78,9 +76,7 @@ def test_the_tension_identity_holds_on_any_data(classes):
     group, label, score, weight = rows.T
     panel = panel_of(exact_tally(0 * group, group, score, label, weight=weight))
     tension, landed = panel.gaps["tension"].value[0, 1], Landing.of(panel.metrics, 0)
-    assert (landed.calibration + landed.negatives + landed.positives)[0, 1] == pytest.approx(
-        tension, abs=1e-12
-    )
+    assert (landed.calibration + landed.negatives + landed.positives)[0, 1] == pytest.approx(tension, abs=1e-12)
     parts = ("calibration_bias", "mean_score_negative", "mean_score_positive")
     assert max(abs(panel.gaps[name].value[0, 1]) for name in parts) >= abs(tension) / 2 - 1e-12
 
@@ -120,14 +116,9 @@ def test_equal_class_means_with_different_spreads_are_not_separated():
     rng = np.random.default_rng(3)
     label = rng.random(SIZE) < 0.4
     result = audit(
-        {
-            name: (0.35 + 0.3 * label + rng.uniform(-w, w, SIZE), label)
-            for name, w in (("own", 0.3), ("ref", 0.1))
-        }
+        {name: (0.35 + 0.3 * label + rng.uniform(-w, w, SIZE), label) for name, w in (("own", 0.3), ("ref", 0.1))}
     )
-    assert (
-        max(abs(entry(result.gaps, "own", f"mean_score_{c}").value) for c in ("positive", "negative")) < 0.005
-    )
+    assert max(abs(entry(result.gaps, "own", f"mean_score_{c}").value) for c in ("positive", "negative")) < 0.005
     assert verdicts(result)["separation"] == "violated"
 
 
@@ -194,9 +185,7 @@ def test_edge_cases_give_the_right_value_or_a_reason(tmp_path):
     lines = [f"{score},{label},{name}" for name, rows in groups.items() for score, label in rows]
     (tmp_path / "log.csv").write_text("\n".join(["s,y,g", *lines]))
     flags = ["--score", "s", "--label", "y", "--group", "g", "--favourable", "positive"]
-    document = cli_json(
-        "audit", tmp_path / "log.csv", *flags, env={"PYTHONWARNINGS": "error::RuntimeWarning"}
-    )
+    document = cli_json("audit", tmp_path / "log.csv", *flags, env={"PYTHONWARNINGS": "error::RuntimeWarning"})
     found = {(row["group"], row["metric"]): row["reason"] or row["value"] for row in document["metrics"]}
     expected = {
         ("negatives", "tpr"): "no positives",
@@ -228,8 +217,6 @@ def test_a_float32_score_at_the_threshold_is_selected():
 
 
 def test_a_logged_decision_replaces_the_threshold():
-    log = pd.DataFrame(
-        {"s": [0.9, 0.1, 0.2], "y": [1, 1, 0], "g": "a", "d": ["approve", "Decline", "approve"]}
-    )
+    log = pd.DataFrame({"s": [0.9, 0.1, 0.2], "y": [1, 1, 0], "g": "a", "d": ["approve", "Decline", "approve"]})
     result = fairmon.audit(log, score="s", label="y", groups="g", decision="d", positive_decision="decline")
     assert [entry(result.metrics, "a", name).value for name in ("tp", "fp", "fn", "tn")] == [1, 0, 1, 1]

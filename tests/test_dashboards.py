@@ -29,9 +29,7 @@ UI = [*FAIRMON, "ui"]
 def write_monitor(folder, **settings):
     LOG.to_parquet(folder / "log.parquet")
     baseline = {"start": "2025-01-06", "end": "2025-01-27"}
-    return write_config(
-        folder, baseline=baseline, **{"publish": ["mlflow", "report", "evidently"]} | settings
-    )
+    return write_config(folder, baseline=baseline, **{"publish": ["mlflow", "report", "evidently"]} | settings)
 
 
 @contextmanager
@@ -130,9 +128,7 @@ def test_the_overview_run_shows_the_alerts_and_the_report(links, config):
 def test_ctrl_c_stops_it_and_only_what_is_published_is_started(tmp_path):
     config = write_monitor(tmp_path, publish=["evidently"])
     fairmon.run(config, as_of="2025-01-27")
-    with running_ui(
-        tmp_path, config.name, "--evidently-port", str(free_port()), ending=signal.SIGINT
-    ) as printed:
+    with running_ui(tmp_path, config.name, "--evidently-port", str(free_port()), ending=signal.SIGINT) as printed:
         assert set(printed) == {"Evidently", "loans"}
 
 
@@ -151,7 +147,5 @@ def test_nothing_published_and_a_busy_port_are_explained(tmp_path, config):
     assert not list(tmp_path.iterdir())
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = str(busy.getsockname()[1])
-        done = subprocess.run(
-            [*UI, config, "--evidently-port", port], capture_output=True, text=True, timeout=60
-        )
+        done = subprocess.run([*UI, config, "--evidently-port", port], capture_output=True, text=True, timeout=60)
     assert (done.returncode, f"Port {port} is not free" in done.stderr) == (2, True)

@@ -100,10 +100,7 @@ def tables(tmp_path_factory):
     log = weekly_log(weeks=3, rows=1_500, start="2025-02-24")
     log = log.assign(
         time=log.time.dt.tz_localize("UTC").mask(log.id == 7),
-        score=log.score.mask(log.id % 5 == 0, 0.7)
-        .mask(log.id % 400 == 1)
-        .mask(log.id == 2, 1.5)
-        .astype("float32"),
+        score=log.score.mask(log.id % 5 == 0, 0.7).mask(log.id % 400 == 1).mask(log.id == 2, 1.5).astype("float32"),
         race=log.race.replace({"B": "x'); DROP TABLE outcomes; --", "C": "Māori"}).mask(log.id % 50 == 0),
         age=(log.id % 70).astype(float).mask(log.id % 31 == 0),
         weight=(1 + log.id % 3).astype(str),
@@ -113,12 +110,8 @@ def tables(tmp_path_factory):
     outcomes["known"] = (log.time.dt.tz_localize(None) + pd.to_timedelta(log.id % 100, unit="h")).astype(
         "datetime64[us]"
     )
-    outcomes = pd.concat(
-        [outcomes[outcomes.index % 9 > 0], outcomes[:40], outcomes[50:54].assign(label="Good")]
-    )
-    predictions = (
-        pd.concat([log, log[100:103]]).drop(columns="label").rename(columns={"score": SCORE, "race": RACE})
-    )
+    outcomes = pd.concat([outcomes[outcomes.index % 9 > 0], outcomes[:40], outcomes[50:54].assign(label="Good")])
+    predictions = pd.concat([log, log[100:103]]).drop(columns="label").rename(columns={"score": SCORE, "race": RACE})
     folder = tmp_path_factory.mktemp("tables")
     predictions.to_parquet(folder / "log.parquet", index=False, coerce_timestamps="us")
     outcomes.to_parquet(folder / "outcomes.parquet", index=False)
@@ -143,6 +136,7 @@ def tally_from(folder, source, labels, window):
         positive_label=POSITIVE.replace("${bad}", "${WORD}"),
         where="version = 'v7'",
         threshold=0.7,
+        max_rejected=0.5,
         timezone="America/New_York",
         window=window,
     )
@@ -230,9 +224,10 @@ def test_a_filter_cannot_write_to_the_warehouse(warehouse, tmp_path):
         with pytest.raises(FairmonError, match="PostgreSQL refused"):
             fairmon.run(config)
     with psycopg.connect(warehouse) as connection:
-        assert connection.execute(
-            "SELECT is_called, (SELECT count(*) > 0 FROM outcomes) FROM counter"
-        ).fetchone() == (False, True)
+        assert connection.execute("SELECT is_called, (SELECT count(*) > 0 FROM outcomes) FROM counter").fetchone() == (
+            False,
+            True,
+        )
 
 
 @pytest.mark.parametrize(

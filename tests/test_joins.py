@@ -29,9 +29,7 @@ def test_late_labels_raise_nothing_and_end_up_whole(arrangement, tmp_path):
     labels |= {"missing": "negative"} if arrangement == "events only" else {}
     columns = COLUMNS | ({"label_time": "known"} if arrangement in ("label_time", "same table") else {})
     config = write_config(tmp_path, columns=columns, labels=labels)
-    (log if arrangement == "same table" else log.drop(columns=["label", "known"])).to_parquet(
-        tmp_path / "log.parquet"
-    )
+    (log if arrangement == "same table" else log.drop(columns=["label", "known"])).to_parquet(tmp_path / "log.parquet")
     for monday in pd.date_range("2025-03-03", "2025-05-12", freq="7D"):
         arrived = log if "label_time" in columns else log[log.known <= monday]
         arrived = arrived[arrived.label == 1] if arrangement == "events only" else arrived
@@ -89,10 +87,6 @@ def test_a_restatement_replaces_the_series_in_mlflow(tmp_path):
         rows.to_parquet(tmp_path / "log.parquet")
         assert fairmon.run(config, as_of="2025-03-10", **options).owed == []
     client = MlflowClient(f"sqlite:///{tmp_path}/.fairmon/mlflow.db")
-    (run,) = client.search_runs(
-        [client.get_experiment_by_name("loans").experiment_id], "tags.`fairmon.group` = 'all'"
-    )
+    (run,) = client.search_runs([client.get_experiment_by_name("loans").experiment_id], "tags.`fairmon.group` = 'all'")
     points = sorted(client.get_metric_history(run.info.run_id, "base_rate"), key=lambda point: point.step)
-    assert [point.value for point in points] == pytest.approx(
-        log.label.groupby(log.index // 200).mean().tolist()
-    )
+    assert [point.value for point in points] == pytest.approx(log.label.groupby(log.index // 200).mean().tolist())

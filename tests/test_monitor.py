@@ -64,12 +64,9 @@ def test_compas_alerts_in_april_2014_and_mlflow_equals_sklearn(tmp_path, shared_
     client = MlflowClient(f"sqlite:///{tmp_path}/.fairmon/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("compas").experiment_id])
     runs = {
-        (run.data.tags.get("fairmon.attribute"), run.data.tags.get("fairmon.group")): run.info.run_id
-        for run in runs
+        (run.data.tags.get("fairmon.attribute"), run.data.tags.get("fairmon.group")): run.info.run_id for run in runs
     }
-    log = pd.read_csv(shared_data("compas.csv"), parse_dates=["screening_date"]).query(
-        "screening_date < '2014-05-01'"
-    )
+    log = pd.read_csv(shared_data("compas.csv"), parse_dates=["screening_date"]).query("screening_date < '2014-05-01'")
     log["all"], compared = "all", 0
     for attribute in ("all", "race", "sex"):
         for group, rows in log.groupby(attribute):
@@ -81,11 +78,7 @@ def test_compas_alerts_in_april_2014_and_mlflow_equals_sklearn(tmp_path, shared_
                 if len(part) >= 10 and y.nunique() == 2:
                     expected["auroc"][when] = roc_auc_score(y, part.decile_score)
             for key, points in expected.items():
-                series = (
-                    client.get_metric_history(runs[attribute, group], key)
-                    if (attribute, group) in runs
-                    else []
-                )
+                series = client.get_metric_history(runs[attribute, group], key) if (attribute, group) in runs else []
                 assert {p.timestamp: p.value for p in series if not np.isnan(p.value)} == pytest.approx(
                     points, abs=1e-12
                 )
@@ -103,9 +96,7 @@ def test_compas_with_its_horizon_raises_nothing_from_provisional_labels(tmp_path
 
 def test_weekly_passes_a_catch_up_and_a_backtest_agree(tmp_path, webhook):
     log = weekly_log(changed_from=12)
-    weekly, at_once = (
-        monitor(tmp_path / name, log, notify={"team": webhook.url}) for name in ("weekly", "at once")
-    )
+    weekly, at_once = (monitor(tmp_path / name, log, notify={"team": webhook.url}) for name in ("weekly", "at once"))
     replayed = fairmon.backtest(at_once).alerts
     assert not (tmp_path / "at once" / ".fairmon").exists()
     assert not webhook.messages
@@ -206,9 +197,7 @@ def test_a_broken_window_is_bad_input_until_a_later_one_is_good(tmp_path):
             fairmon.run(config, as_of="2025-04-14")
     assert len(stored(config)[0].rows) == 13
     outcome = fairmon.run(config, as_of="2025-04-21")
-    assert [(alert["check"], bool(alert["resolved"])) for alert in outcome.alerts] == [
-        ("too_many_rejects", True)
-    ]
+    assert [(alert["check"], bool(alert["resolved"])) for alert in outcome.alerts] == [("too_many_rejects", True)]
     assert stored(config)[0].total_rows.read == 15 * 300
 
 
@@ -231,7 +220,8 @@ def test_late_rows_count_until_a_window_settles_and_then_need_a_restatement(tmp_
 def test_an_export_that_lags_is_assessed_when_it_comes(tmp_path):
     log = weekly_log(changed_from=14)
     config = monitor(tmp_path, log[:14_000])
-    assert [alert["check"] for alert in fairmon.run(config).alerts] == ["no_new_rows"]
+    for _ in range(2):
+        assert [alert["check"] for alert in fairmon.run(config).alerts] == ["no_new_rows"]
     log.to_parquet(tmp_path / "log.parquet")
     assert ("drift", "C") in [(alert["check"], alert["group"]) for alert in fairmon.run(config).alerts]
 
@@ -258,7 +248,7 @@ def test_a_changed_definition_is_explained_and_deletes_nothing(tmp_path):
     assert cli_json("metrics", config) != before
 
     monitor(tmp_path, log[4_000:], window="day")
-    with pytest.raises(FairmonError, match="no rows in the baseline.*earlier history is kept"):
+    with pytest.raises(FairmonError, match=r"no rows in the baseline.*earlier history is kept"):
         fairmon.run(config, as_of=END)
     write_config(tmp_path)
     fairmon.run(config, as_of=END)

@@ -53,9 +53,7 @@ def test_metrics_equal_the_oracles(rows, weighted):
         weight = part.w if weighted else None
         for oracle, precision in ((by_sklearn, 1e-9), (by_statsmodels, 1e-6)):
             for name, expected in oracle(part, weight).items():
-                assert entry(result.metrics, group, name).value == pytest.approx(expected, abs=precision), (
-                    name
-                )
+                assert entry(result.metrics, group, name).value == pytest.approx(expected, abs=precision), name
 
 
 def test_intervals_and_distances_equal_the_oracles():
@@ -67,18 +65,11 @@ def test_intervals_and_distances_equal_the_oracles():
         return tuple(entry(frame, "C", name)[["lower", "upper"]])
 
     counts = own.label.sum(), len(own), reference.label.sum(), len(reference)
-    assert bounds(result.metrics, "base_rate") == pytest.approx(
-        proportion_confint(*counts[:2], method="wilson")
-    )
-    assert bounds(result.gaps, "base_rate") == pytest.approx(
-        confint_proportions_2indep(*counts, method="newcomb")
-    )
-    assert bounds(result.metrics, "mean_score") == pytest.approx(
-        stats.ttest_1samp(own.score, 0).confidence_interval()
-    )
+    assert bounds(result.metrics, "base_rate") == pytest.approx(proportion_confint(*counts[:2], method="wilson"))
+    assert bounds(result.gaps, "base_rate") == pytest.approx(confint_proportions_2indep(*counts, method="newcomb"))
+    assert bounds(result.metrics, "mean_score") == pytest.approx(stats.ttest_1samp(own.score, 0).confidence_interval())
     distances = [
-        stats.ks_2samp(own.score[own.label == y], reference.score[reference.label == y]).statistic
-        for y in (0, 1)
+        stats.ks_2samp(own.score[own.label == y], reference.score[reference.label == y]).statistic for y in (0, 1)
     ]
     assert entry(result.criteria, "C", "separation").value == pytest.approx(max(distances), abs=1e-12)
 
@@ -117,9 +108,7 @@ def test_compas_gives_the_published_table(shared_data):
     for group, counts in published.items():
         assert tuple(entry(result.metrics, group, name).value for name in ("tn", "fp", "fn", "tp")) == counts
     race = result._measured.attributes[1]
-    variances = dict(
-        zip(race.groups, auroc_and_variance(Slices.of(result._measured.tally, race))[1][0], strict=True)
-    )
+    variances = dict(zip(race.groups, auroc_and_variance(Slices.of(result._measured.tally, race))[1][0], strict=True))
     for group, fpr, fnr, auroc, variance in [
         ("African-American", 0.4485, 0.2799, 0.6918343813, 7.330452449e-05),
         ("Caucasian", 0.2345, 0.4772, 0.6931462744, 1.165858669e-04),
@@ -128,28 +117,20 @@ def test_compas_gives_the_published_table(shared_data):
         assert entry(result.metrics, group, "fnr").value == pytest.approx(fnr, abs=5e-5)
         assert entry(result.metrics, group, "auroc").value == pytest.approx(auroc, abs=1e-10)
         assert variances[group] == pytest.approx(variance, rel=1e-9)
-    assert (
-        entry(result.metrics, "Caucasian", "calibration_error").reason
-        == "the scores are ranks, not probabilities"
-    )
+    assert entry(result.metrics, "Caucasian", "calibration_error").reason == "the scores are ranks, not probabilities"
     assert entry(result.criteria, "Caucasian", "sufficiency").value < 0.05
 
 
 def test_the_census_file_gives_the_published_table(shared_data):
     path = shared_data("census_employment.parquet")
-    result = fairmon.audit(
-        path, score="predicted_probability", label="employed", groups=["DIS", "RAC1P", "age_band"]
-    )
+    result = fairmon.audit(path, score="predicted_probability", label="employed", groups=["DIS", "RAC1P", "age_band"])
     metrics = result.metrics[result.metrics.attribute == "DIS"]
     published = {
         "1": (37_516, 0.189173, 0.180653, 0.843739, 0.113764),
         "2": (240_161, 0.550056, 0.541274, 0.896012, 0.123730),
     }
     for group, values in published.items():
-        found = [
-            entry(metrics, group, name).value
-            for name in ("count", "base_rate", "mean_score", "auroc", "brier")
-        ]
+        found = [entry(metrics, group, name).value for name in ("count", "base_rate", "mean_score", "auroc", "brier")]
         assert found == pytest.approx(values, abs=5e-7)
     assert {"<18", "65+"} <= set(result.metrics.group)
 
@@ -174,9 +155,7 @@ def test_binned_auroc_is_within_a_tenth_of_its_standard_error(shape, order, monk
     z = rng.normal(np.where(group == "high", 2.5, 0), np.where(group == "high", 0.5, 1))
     score = SHAPES[shape](z, rng)
     label = rng.random(size) < (score if shape == "rare" else expit(1.5 * z - 2))
-    log = pd.DataFrame({"score": score, "label": label, "group": group, "time": np.arange(size)}).sort_values(
-        order
-    )
+    log = pd.DataFrame({"score": score, "label": label, "group": group, "time": np.arange(size)}).sort_values(order)
     result = fairmon.audit(log, score="score", label="label", groups=["group"])
     assert result._measured.tally.bin.max() < 1_200
     for name, part in [*log.groupby("group"), ("all", log)]:

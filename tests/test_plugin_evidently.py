@@ -26,9 +26,7 @@ def fpr(rows):
 
 
 def test_the_preset_gives_each_groups_own_figures_and_can_be_stored(tmp_path):
-    preset = FairnessPreset(
-        attributes=["race", "race & sex"], settings={"reference": {"race": "B"}}, **COLUMNS
-    )
+    preset = FairnessPreset(attributes=["race", "race & sex"], settings={"reference": {"race": "B"}}, **COLUMNS)
     snapshot = Report([MeanValue(column="score"), preset]).run(LOG)
     ours = [entry for entry in snapshot.dict()["metrics"] if entry["config"]["type"] == METRIC_TYPE]
     values = {(entry["config"]["group"], entry["config"]["metric"]): entry["value"] for entry in ours}

@@ -71,9 +71,7 @@ def test_a_threshold_on_a_gap_passes_one_model_and_fails_another(tmp_path):
     logged = mlflow.get_run(run.info.run_id).data.metrics
     assert logged == result.metrics
     assert logged["fairmon/race/B/fpr"] == pytest.approx(fpr.B)
-    assert (
-        logged["fairmon/race/B/gap/fpr"] == logged["fairmon/max_abs_gap/fpr"] == pytest.approx(fpr.B - fpr.A)
-    )
+    assert logged["fairmon/race/B/gap/fpr"] == logged["fairmon/max_abs_gap/fpr"] == pytest.approx(fpr.B - fpr.A)
     assert logged["fairmon/all/mean_score"] == pytest.approx(scores.mean())
     assert logged["fairmon/violations"] >= logged["fairmon/race/violations"] > 0
     assert "race B, against A" in mlflow.artifacts.load_text(result.artifacts["fairmon_report"].uri)
@@ -81,9 +79,7 @@ def test_a_threshold_on_a_gap_passes_one_model_and_fails_another(tmp_path):
 
 def test_the_positive_class_need_not_be_the_last(tmp_path):
     words = DATA.defaulted.map({1: "bad", 0: "good"})
-    result = evaluate(
-        saved(tmp_path / "m", ["income"], words)[1], DATA.assign(defaulted=words), positive_label="bad"
-    )
+    result = evaluate(saved(tmp_path / "m", ["income"], words)[1], DATA.assign(defaulted=words), positive_label="bad")
     assert result.metrics["fairmon/all/auroc"] > 0.8
 
 
@@ -97,9 +93,7 @@ def test_names_become_keys_and_small_groups_stay_out():
     race = np.resize(["65+", "<18", "a&b", "a and b", "</script>", "Māori", ".."], len(DATA)).astype(object)
     race[:9] = "tiny"
     metrics = evaluate(data=SCORED.assign(race=race), predictions="p").metrics
-    groups = {
-        key.split("/")[2] for key in metrics if key.startswith("fairmon/race/") and key.endswith("/count")
-    }
+    groups = {key.split("/")[2] for key in metrics if key.startswith("fairmon/race/") and key.endswith("/count")}
     assert groups == {"65_plus", "under_18", "a_and_b", "a_and_b_2", "under_script_over", "Māori", "_"}
     assert metrics["fairmon/groups_withheld"] == 1
 
@@ -138,9 +132,7 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     holdout = SCORED.assign(p_default=SCORED.p, sex=np.resize(["Female", "Male"], len(SCORED)))
     names = {"holdout": holdout, "model_uri": saved(tmp_path / "model", ["income"])[1]}
-    for example in re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/dashboards.md").read_text("utf-8"), re.DOTALL
-    ):
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/dashboards.md").read_text("utf-8"), re.DOTALL):
         exec(example, names)
     assert names["result"].metrics["fairmon/race/max_abs_gap/fpr"] < 0.1
     assert "Fairness by race & sex" in (tmp_path / "fairness.html").read_text("utf-8")

@@ -77,9 +77,7 @@ def test_a_new_week_is_all_that_a_pass_reads(tmp_path):
     ],
     ids=["labels final", "restated", "min_group_size", "earlier"],
 )
-def test_the_workspace_ends_as_one_pass_would_leave_it_even_if_cut_short(
-    tmp_path, monkeypatch, log, settings, as_of
-):
+def test_the_workspace_ends_as_one_pass_would_leave_it_even_if_cut_short(tmp_path, monkeypatch, log, settings, as_of):
     def record_in(state):
         return record_of(log, config_in(state, labels={"horizon": "2w"}, **settings), as_of)
 
@@ -89,9 +87,7 @@ def test_the_workspace_ends_as_one_pass_would_leave_it_even_if_cut_short(
         state, ledger, left = tmp_path / str(writes), Ledger(), [None] * writes
         publish(record_of(LOG, config_in(state, labels={"horizon": "2w"})), ledger)
         with monkeypatch.context() as patch:
-            patch.setattr(
-                publisher, "replace_file", lambda *file, left=left: left.pop() or replace_file(*file)
-            )
+            patch.setattr(publisher, "replace_file", lambda *file, left=left: left.pop() or replace_file(*file))
             try:
                 publish(record_in(state), ledger)
             except IndexError:

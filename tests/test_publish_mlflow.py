@@ -58,8 +58,7 @@ def series_of(config):
     with connect(config) as client:
         return {
             (group, key): sorted(
-                (point.step, point.timestamp, round(point.value, 10))
-                for point in client.get_metric_history(run, key)
+                (point.step, point.timestamp, round(point.value, 10)) for point in client.get_metric_history(run, key)
             )
             for group, run in ids_of(config).items()
             for key in KEYS

@@ -115,9 +115,7 @@ def test_frames_give_the_clean_result(convert):
 
 def test_the_files_of_a_glob_may_differ(tmp_path):
     LOG[:60].to_parquet(tmp_path / "a.parquet")
-    LOG[60:120].astype({"label": bool, "score": str, "time": str}).iloc[:, ::-1].to_parquet(
-        tmp_path / "b.parquet"
-    )
+    LOG[60:120].astype({"label": bool, "score": str, "time": str}).iloc[:, ::-1].to_parquet(tmp_path / "b.parquet")
     LOG[120:180].assign(time=SECONDS, extra=1).to_parquet(tmp_path / "c.parquet")
     LOG[180:240].iloc[:, ::-1].to_csv(tmp_path / "d.csv", sep=";", decimal=",")
     (tmp_path / "e.csv.gz").write_bytes(gzip.compress(LOG[240:].to_csv(index=False).encode()))
@@ -132,14 +130,9 @@ def test_the_files_of_a_glob_may_differ(tmp_path):
 )
 def test_windows_are_cut_where_pandas_cuts_them(zone, window, period):
     log = weekly_log(weeks=56, rows=30).assign(time=lambda log: log.time.dt.tz_localize("UTC"))
-    metrics = audit(log, window=window, timezone=zone).metrics.query(
-        "metric == 'count' and attribute == 'all'"
-    )
+    metrics = audit(log, window=window, timezone=zone).metrics.query("metric == 'count' and attribute == 'all'")
     starts = (
-        log.time.dt.tz_convert(zone)
-        .dt.tz_localize(None)
-        .dt.to_period(period)
-        .dt.start_time.dt.strftime("%Y-%m-%d")
+        log.time.dt.tz_convert(zone).dt.tz_localize(None).dt.to_period(period).dt.start_time.dt.strftime("%Y-%m-%d")
     )
     assert dict(zip(metrics.window, metrics.value, strict=True)) == starts.value_counts().to_dict()
 
@@ -164,9 +157,7 @@ def test_groups_keep_their_names(tmp_path):
 
 def test_codes_and_bands_become_groups():
     log = LOG[:5].assign(code=[1, 2, np.nan, 2, 1], age=[24.9, 25, 65, None, 44])
-    metrics = audit(
-        log, time=None, window=None, groups=["code", {"column": "age", "bands": [25, 45, 65]}]
-    ).metrics
+    metrics = audit(log, time=None, window=None, groups=["code", {"column": "age", "bands": [25, 45, 65]}]).metrics
     counts = metrics[metrics.metric == "count"]
     assert list(zip(counts.group, counts.value, strict=True))[1:] == [
         ("1", 2), ("2", 2), ("(missing)", 1), ("<25", 1), ("25 to <45", 2), ("65+", 1), ("(missing)", 1)
@@ -254,10 +245,7 @@ def test_the_named_setting_settles_it(tmp_path):
     with pytest.raises(FairmonError, match="decimal comma or a thousands separator"):
         audit(path, score_type="rank")
     for mark, value in ((",", 1.25), (".", 1250)):
-        assert (
-            audit(path, score_type="rank", decimal=mark).metrics.query("metric == 'mean_score'").value.max()
-            == value
-        )
+        assert audit(path, score_type="rank", decimal=mark).metrics.query("metric == 'mean_score'").value.max() == value
 
 
 @pytest.mark.parametrize("name", ["log.parquet", "log.xlsx", "log.csv.gz", "log.json"])

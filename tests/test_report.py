@@ -35,16 +35,12 @@ def audit_of(log, tmp_path, pooled=True, **settings):
     spec = config_in(tmp_path, **settings).spec
     tally = tally_of(log, spec)
     tally = tally.pooled() if pooled else tally
-    return audit_html(
-        tally, lay_out(spec, tally.cells, tally), spec, Rows(len(log), 0, {"no score": 3}), "log.csv"
-    )
+    return audit_html(tally, lay_out(spec, tally.cells, tally), spec, Rows(len(log), 0, {"no score": 3}), "log.csv")
 
 
 def test_in_a_browser_it_draws_each_group_offline_on_a_phone_and_in_print(tmp_path):
     log = LOG.assign(race=np.resize(AWKWARD, len(LOG)))
-    config = config_in(
-        tmp_path, name="<i>loans</i>", groups=["race", ["race", "sex"]], labels={"horizon": "1w"}
-    )
+    config = config_in(tmp_path, name="<i>loans</i>", groups=["race", ["race", "sex"]], labels={"horizon": "1w"})
     summary = " and ".join(AWKWARD)
     publish(record_of(log, config, alerts=[alert(summary, group="<18")]), Ledger())
     with visit(location(config).as_uri()) as seen:
@@ -113,10 +109,7 @@ def test_a_small_reference_gives_nothing_away_through_gaps(tmp_path):
         for rows in (log, log.assign(label=log.label.mask(log.race == "tiny", 1 - log.label)))
     ]
     by_race = [
-        [
-            section(page, name).partition("<h3>race")[2].partition("<h3>")[0]
-            for name in ("verdicts", "tradeoff")
-        ]
+        [section(page, name).partition("<h3>race")[2].partition("<h3>")[0] for name in ("verdicts", "tradeoff")]
         for page in pages
     ]
     assert by_race[0] == by_race[1]
@@ -128,9 +121,7 @@ def test_a_window_in_which_a_group_is_small_breaks_its_line(tmp_path):
     page = monitor_html(record_of(LOG[~thin | (thin.cumsum() <= 9)], config_in(tmp_path)))
     strokes = {
         (group, path.count("M"))
-        for path, group in re.findall(
-            r'd="([^"]*)" stroke-dasharray="none"><title>(\w)<', section(page, "trends")
-        )
+        for path, group in re.findall(r'd="([^"]*)" stroke-dasharray="none"><title>(\w)<', section(page, "trends"))
     }
     assert strokes == {("A", 1), ("B", 1), ("C", 2)}
 
@@ -212,9 +203,7 @@ def test_a_pass_reads_only_recent_windows_and_draws_the_same_page(tmp_path):
     publish(replace(record, history=history), ledger)
     assert len(loaded) == 2
     publish(record_of(log[50:], config), ledger)
-    assert location(config).read_text("utf-8") == monitor_html(
-        record_of(log[50:], config_in(tmp_path / "anew"))
-    )
+    assert location(config).read_text("utf-8") == monitor_html(record_of(log[50:], config_in(tmp_path / "anew")))
 
 
 def test_lost_or_damaged_files_are_made_again(tmp_path):

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fairmon import __version__
-from fairmon.cli import audit, demo, passes, serve, setup, stored
+from fairmon.cli import audit, demo, passes, serve, setup, stored, ui
 from fairmon.errors import FairmonError
 from fairmon.redact import printable, redact
 
@@ -50,6 +50,8 @@ for command in (
     stored.alerts,
     stored.silence,
     stored.report,
+    ui.ui,
+    ui.ui,
 ):
     app.command()(command)
 
@@ -64,9 +66,7 @@ def main() -> None:
     except OSError as error:
         _fail(f"Error: {error.filename or 'A file'} cannot be used: {error.strerror or error}.", BAD_INPUT)
     except Exception:
-        _fail(
-            f"{traceback.format_exc()}\nThis is a bug in fairmon. Please report it with the lines above.", BUG
-        )
+        _fail(f"{traceback.format_exc()}\nThis is a bug in fairmon. Please report it with the lines above.", BUG)
 
 
 def _fail(message: str, status: int) -> None:

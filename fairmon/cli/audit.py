@@ -36,9 +36,7 @@ def audit(
         str | None, Option(metavar="VALUE", help="As --positive-label, for --decision.")
     ] = None,
     weight: Annotated[str | None, _column("A sampling weight.")] = None,
-    time: Annotated[
-        str | None, _column("When the prediction was made; gives results for each window.")
-    ] = None,
+    time: Annotated[str | None, _column("When the prediction was made; gives results for each window.")] = None,
     window: Annotated[
         str | None, Option(metavar="UNIT", help="hour, day, week (the default), month, quarter or year.")
     ] = None,
@@ -49,21 +47,15 @@ def audit(
     tolerance: Annotated[
         float | None, Option(metavar="SHARE", help="Up to which a criterion holds; 0.05 unless set.")
     ] = None,
-    where: Annotated[
-        str | None, Option(metavar="SQL", help="A filter, such as \"model_version = 'v7'\".")
-    ] = None,
-    max_rejected: Annotated[
-        float, Option(metavar="SHARE", help="The share of rows that may be rejected.")
-    ] = 0.05,
+    where: Annotated[str | None, Option(metavar="SQL", help="A filter, such as \"model_version = 'v7'\".")] = None,
+    max_rejected: Annotated[float, Option(metavar="SHARE", help="The share of rows that may be rejected.")] = 0.05,
     encoding: options.Encoding = "utf-8",
     date_order: options.DateOrder = None,
     decimal: Annotated[
         str | None, Option(metavar="MARK", help="The decimal mark, if the file does not settle it.")
     ] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write the report.")] = None,
-    min_group_size: Annotated[
-        int, Option(metavar="ROWS", help="Smaller groups stay out of the report.")
-    ] = 10,
+    min_group_size: Annotated[int, Option(metavar="ROWS", help="Smaller groups stay out of the report.")] = 10,
     csv: options.CsvFolder = None,
     as_json: options.Json = False,
 ) -> None:
@@ -83,8 +75,7 @@ def audit(
             score=score,
             label=label,
             groups=[
-                [{"column": n, "bands": edges[n].split(",")} if n in edges else n for n in entry]
-                for entry in names
+                [{"column": n, "bands": edges[n].split(",")} if n in edges else n for n in entry] for entry in names
             ],
             threshold=threshold,
             positive_label=positive_label,
@@ -102,7 +93,7 @@ def audit(
         )._measured
         if html:
             measured.write_html(html, min_group_size)
-        measured.records if as_json or csv else measured.findings  # the long part, while the bar shows
+        measured.prepare(in_words=not as_json)
     display.show_results(measured, as_json, csv)
     if html:
         display.note([f"Saved {html}."])

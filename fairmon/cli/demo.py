@@ -11,20 +11,18 @@ from typing import Annotated
 from typer import Option
 
 from fairmon.cli import display
-from fairmon.cli.serve import local_prefect
 from fairmon.errors import FairmonError
 
 
 def demo(
-    folder: Annotated[
-        Path, Option(metavar="PATH", help="Where the log, the config and the results go.")
-    ] = Path("fairmon-demo"),
-    log_only: Annotated[
-        bool, Option("--log-only", help="Write the log and the config, and run nothing.")
-    ] = False,
+    folder: Annotated[Path, Option(metavar="PATH", help="Where the log, the config and the results go.")] = Path(
+        "fairmon-demo"
+    ),
+    log_only: Annotated[bool, Option("--log-only", help="Write the log and the config, and run nothing.")] = False,
 ) -> None:
     """Simulate a log that drifts, run the Prefect flow on it, and show the alerts."""
     from fairmon import demo as simulation
+    from fairmon.cli.servers import prefect_server
 
     config = folder / "fairmon.yaml"
     is_ours = config.is_file() and config.read_bytes().startswith(simulation.MARK.encode())
@@ -47,13 +45,14 @@ def demo(
         del os.environ[name]
     with (
         tempfile.TemporaryDirectory(prefix="fairmon-") as home,
-        local_prefect(Path(home), "--no-ui", "--no-services") as ready,
+        prefect_server(Path(home), "--no-ui", "--no-services") as server,
     ):
         os.environ.update(PREFECT_HOME=home, PREFECT_LOGGING_LEVEL="CRITICAL")
         with display.progress("Starting Prefect"):
             from fairmon import flows
 
-            with flows.using_server(ready()):
+            server.wait_until_ready()
+            with flows.using_server(f"{server.url}/api"):
                 outcome = flows.monitor(str(config))
 
     from fairmon.config_file import load_config

@@ -40,9 +40,7 @@ def note(lines: Iterable[str]) -> None:
 def table(rows: Sequence[Sequence[str]]) -> None:
     """The first row is the header, and the first column holds names, which wrap if they must."""
     header, *body = rows
-    widths = [
-        max(len(text) for text in [*title.split(), *cells, ""]) for title, *cells in zip(*rows, strict=True)
-    ]
+    widths = [max(len(text) for text in [*title.split(), *cells, ""]) for title, *cells in zip(*rows, strict=True)]
     if sum(max(len(title), size) + 2 for title, size in zip(header, widths, strict=True)) <= width():
         widths = [max(len(title), size) for title, size in zip(header, widths, strict=True)]
     widths[0] = max(12, min(widths[0], width() - sum(size + 2 for size in widths[1:])))
@@ -53,8 +51,7 @@ def table(rows: Sequence[Sequence[str]]) -> None:
     for name, *cells in body:
         first, *rest = textwrap.wrap(printable(name), widths[0], subsequent_indent="    ") or [""]
         styled = [
-            typer.style(cell.rjust(size), fg=_COLOURS.get(cell))
-            for cell, size in zip(cells, widths[1:], strict=True)
+            typer.style(cell.rjust(size), fg=_COLOURS.get(cell)) for cell, size in zip(cells, widths[1:], strict=True)
         ]
         typer.echo("\n".join(["  ".join([first.ljust(widths[0]), *styled]) if any(cells) else first, *rest]))
 

@@ -14,15 +14,11 @@ AsOf = Annotated[
     str | None, Option(metavar="TIME", help="Stands in for now: only windows that have ended by then count.")
 ]
 FailOnAlert = Annotated[bool, Option("--fail-on-alert", help="End with status 3 if an alert is open.")]
-CsvFolder = Annotated[
-    Path | None, Option("--csv", metavar="FOLDER", help="Save the three tables as CSV files.")
-]
+CsvFolder = Annotated[Path | None, Option("--csv", metavar="FOLDER", help="Save the three tables as CSV files.")]
 PositiveLabel = Annotated[
     str | None, Option(metavar="VALUE", help="The positive outcome, unless it is 1, true or yes.")
 ]
-Encoding = Annotated[
-    str, Option(metavar="NAME", help="Of a text file that has no byte-order mark, such as cp1252.")
-]
+Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file that has no byte-order mark, such as cp1252.")]
 DateOrder = Annotated[
     str | None, Option(metavar="ORDER", help="day_first or month_first, if the file does not settle it.")
 ]

@@ -12,9 +12,7 @@ def run(
     as_of: options.AsOf = None,
     restate: Annotated[
         str | None,
-        Option(
-            metavar="TIME", help="After a correction: read the windows from then on again, and republish."
-        ),
+        Option(metavar="TIME", help="After a correction: read the windows from then on again, and republish."),
     ] = None,
     fail_on_alert: options.FailOnAlert = False,
     as_json: options.Json = False,

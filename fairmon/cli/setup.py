@@ -16,9 +16,7 @@ def _guessed(what: str) -> Any:
 
 def init(
     log: options.LogPath,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path(
-        "fairmon.yaml"
-    ),
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path("fairmon.yaml"),
     time: Annotated[str | None, _guessed("The time")] = None,
     score: Annotated[str | None, _guessed("The score")] = None,
     label: Annotated[str | None, _guessed("The outcome")] = None,
@@ -61,21 +59,15 @@ def check(
     with display.progress("Reading"), monitor.replay(loaded, as_of) as (outcome, history):
         reach = sensitivity.table(history, loaded)
     first, last = (loaded.spec.calendar.label(pick(history.rows)) for pick in (min, max))
-    display.say(
-        f"source: {len(history.rows):,} windows, from {first} to {last}. {history.total_rows.describe()}"
-    )
+    display.say(f"source: {len(history.rows):,} windows, from {first} to {last}. {history.total_rows.describe()}")
     references = [f"{each.name}: {each.reference_name}" for each in history.attributes[1:]]
-    display.say(
-        f"baseline: {history.baseline.count.sum():,.0f} rows. Reference groups: {'; '.join(references)}."
-    )
+    display.say(f"baseline: {history.baseline.count.sum():,.0f} rows. Reference groups: {'; '.join(references)}.")
     display.note(outcome.notes)
 
     failures = {}
     for channel in loaded.notify:
         body = "This is a test from `fairmon check`. Alerts will arrive here."
-        failures[f"channel {channel}"] = (
-            None if no_send else notify.send(loaded, channel, f"{loaded.name}: test", body)
-        )
+        failures[f"channel {channel}"] = None if no_send else notify.send(loaded, channel, f"{loaded.name}: test", body)
     if "mlflow" in loaded.publish and (address := server(loaded)):
         failures["MLflow"] = notify.beat(f"{address}/health")
     for name, failure in failures.items():

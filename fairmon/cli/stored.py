@@ -34,9 +34,7 @@ def _record(path: Path, config: "Config", store: "Store") -> "Record":
     if (record := stored_record(config, store)) is None:
         raise FairmonError(f"No window of {config.name} is stored yet. Run `fairmon run {path}` first.")
     if record.history.spec != config.spec:
-        display.note(
-            ["The config has changed since the last good pass. These figures are under the earlier settings."]
-        )
+        display.note(["The config has changed since the last good pass. These figures are under the earlier settings."])
     return record
 
 
@@ -86,25 +84,17 @@ def silence(
 
     loaded = load_config(config)
     try:
-        end = (
-            moment(loaded, until)
-            if until
-            else datetime.now(UTC).replace(microsecond=0) + parse_duration(duration)
-        )
+        end = moment(loaded, until) if until else datetime.now(UTC).replace(microsecond=0) + parse_duration(duration)
     except ValueError as error:
         raise FairmonError(f"--for: {error}.") from None
     with exclusive_store(loaded) as store:
         change_state(loaded, store, lambda state: (lifecycle.silence(state, key, None if lift else end), ()))
-    display.say(
-        f"{key} is no longer silenced." if lift else f"{key} is silenced until {end:%Y-%m-%d %H:%M} UTC."
-    )
+    display.say(f"{key} is no longer silenced." if lift else f"{key} is silenced until {end:%Y-%m-%d %H:%M} UTC.")
 
 
 def report(
     config: options.ConfigPath,
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path(
-        "report.html"
-    ),
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write it.")] = Path("report.html"),
 ) -> None:
     """Write the HTML report from what is stored: one file that needs no network."""
     from fairmon.publish.report import monitor_html

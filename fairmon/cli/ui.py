@@ -48,7 +48,8 @@ def ui(
 
 
 def _serve(monitor: "Config | None", mlflow_port: int | None, evidently_port: int | None) -> None:
-    from fairmon.publish import evidently, servers
+    from fairmon.cli import servers
+    from fairmon.publish import evidently
     from fairmon.publish.mlflow import address, connection
 
     state_dir, name = (monitor.state_dir, monitor.name) if monitor else (_STATE_DIR, None)
@@ -79,10 +80,7 @@ def _serve(monitor: "Config | None", mlflow_port: int | None, evidently_port: in
                     server = servers.mlflow_server(uri or connection.embedded_uri(state_dir), state_dir, port)
                     started.append(stack.enter_context(server))
                     mlflow_url = started[-1].url
-                lines = (
-                    _listing("MLflow", mlflow_url, connection.saved_views(client, mlflow_url, monitor))
-                    + lines
-                )
+                lines = _listing("MLflow", mlflow_url, connection.saved_views(client, mlflow_url, monitor)) + lines
         for running in started:
             running.wait_until_ready()
         _say(*lines, *(["", "Press Ctrl-C to stop."] if started else []))

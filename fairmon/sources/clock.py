@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo
 
-from fairmon.sources.engine import Column, Engine, search_tree
+from fairmon.sources.engine import PLAIN_TIME, Column, Engine, search_tree
 from fairmon.spec import DateOrder
 from fairmon.windows import MONTHS, THURSDAY, Calendar
 
@@ -35,15 +35,11 @@ class Time:
         """A time that the clock skipped or repeated takes the offset from before the change."""
         changes, offsets = _offsets(zone)
         local = [change + max(pair) for change, *pair in zip(changes, offsets, offsets[1:], strict=False)]
-        return self._shifted(
-            "-", search_tree(self.seconds, local, list(map(str, offsets))), f"NOT {self.zoned}"
-        )
+        return self._shifted("-", search_tree(self.seconds, local, list(map(str, offsets))), f"NOT {self.zoned}")
 
     def _shifted(self, sign: str, offset: str, applies: str) -> str:
         return (
-            self.seconds
-            if offset == "0"
-            else f"({self.seconds} {sign} CASE WHEN {applies} THEN {offset} ELSE 0 END)"
+            self.seconds if offset == "0" else f"({self.seconds} {sign} CASE WHEN {applies} THEN {offset} ELSE 0 END)"
         )
 
     def window(self, calendar: Calendar) -> str:
@@ -70,8 +66,8 @@ def read_time(engine: Engine, column: Column, order: DateOrder | None) -> Time:
     value = engine.try_number(f"REPLACE({column.sql}, ',', '.')")
     has_zone = engine.matches(f"LOWER(TRIM({column.sql}))", _ENDS_IN_ZONE)
     return Time(
-        f"COALESCE({engine.text_epoch(column.sql, order)}, {_from_number(engine, value)})",
-        f"COALESCE({_is_epoch(value)}, {has_zone})",
+        engine.text_epoch(column.sql, order, otherwise=_from_number(engine, value)),
+        f"CASE WHEN {column.sql} LIKE '{PLAIN_TIME}' THEN FALSE ELSE COALESCE({_is_epoch(value)}, {has_zone}) END",
     )
 
 
@@ -110,6 +106,8 @@ def _offsets(zone: ZoneInfo) -> tuple[list[int], list[int]]:
     def offset(seconds: int) -> int:
         return int((datetime.fromtimestamp(seconds, zone).utcoffset() or timedelta()).total_seconds())
 
+    if zone.utcoffset(None) is not None:  # it never changes
+        return [], [offset(EARLIEST)]
     changes, offsets, step = [], [offset(EARLIEST)], 6 * DAY
     for start in range(EARLIEST, LATEST, step):
         low, high = start, start + step

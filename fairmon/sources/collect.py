@@ -14,6 +14,7 @@ from fairmon.errors import listing
 from fairmon.groups import MAX_GROUPS, MISSING, check_group_count, too_many_groups
 from fairmon.history import Rows
 from fairmon.sources.duck import DuckDB
+from fairmon.sources.engine import Engine
 from fairmon.sources.query import FIRST_REJECT, LATER, REJECTS, Query
 from fairmon.tally import UNLABELLED, Cell, Tally
 
@@ -51,32 +52,28 @@ def collect(query: Query, sql: str, local: DuckDB, known: Sequence[Cell], exact:
     check_group_count(spec, cells)
 
     same_cell = " AND ".join(f"found.{alias} IS NOT DISTINCT FROM cells.{alias}" for alias in query.groups)
-    entries = local.connection.execute(f"""SELECT win, cell::INTEGER AS cell, bin, state::TINYINT AS state,
-        decision::TINYINT AS decision, {", ".join(sums)} FROM found JOIN cells ON {same_cell} WHERE {counted}""").fetchnumpy()
+    keys = f"win, cell::INTEGER AS cell, bin::{'DOUBLE' if exact else 'INTEGER'} AS bin, state::TINYINT AS state"
+    entries = local.connection.execute(f"""SELECT {keys}, decision::TINYINT AS decision, {", ".join(sums)}
+        FROM found JOIN cells ON {same_cell} WHERE {counted}""").fetchnumpy()
     accounts = local.fetch("SELECT win, state, sum(n) FROM found GROUP BY ALL ORDER BY ALL")
     if query.labels and (repeats := local.fetch(f"SELECT sum(repeats) FROM found WHERE {counted}")[0][0]):
-        notes.append(
-            f"{repeats:,.0f} duplicate ids in the labels repeat a label. Each prediction was counted once."
-        )
+        notes.append(f"{repeats:,.0f} duplicate ids in the labels repeat a label. Each prediction was counted once.")
     local.fetch("DROP TABLE found")
 
     entries["cell"] = numbers[entries["cell"]]
     if exact:
         entries["bin"] = np.unique(entries["bin"], return_inverse=True)[1]
     order = np.argsort(entries["win"], kind="stable")
-    tally = Tally(
-        spec.group_columns, cells, np.empty((5, len(order)), np.int32), np.empty((len(sums), len(order)))
-    )
+    tally = Tally(spec.group_columns, cells, np.empty((5, len(order)), np.int32), np.empty((len(sums), len(order))))
     for row, name in zip([*tally.keys, *tally.sums], list(entries), strict=True):
         row[:] = np.asarray(entries.pop(name))[order]
     return Reading(tally, *_account(accounts), tuple(notes))
 
 
-def refuse_too_many_groups(query: Query, engine: Any, relation: str) -> None:
+def refuse_too_many_groups(query: Query, engine: Engine, relation: str) -> None:
     """By each column alone, before any value is fetched."""
-    counts = engine.fetch(
-        f"SELECT {', '.join(f'COUNT(DISTINCT {alias})' for alias in query.groups)} FROM {relation}"
-    )[0]
+    distinct = ", ".join(f"COUNT(DISTINCT {alias})" for alias in query.groups)
+    (counts,) = engine.fetch(f"SELECT {distinct} FROM {relation}")
     if max(counts) > MAX_GROUPS:
         raise too_many_groups(query.spec.group_columns[int(np.argmax(counts))])
 
@@ -90,9 +87,7 @@ def _carry_over(query: Query, sql: str, local: DuckDB, sums: Sequence[str]) -> N
     local.fetch(f"CREATE OR REPLACE TEMP TABLE found ({', '.join(map(' '.join, types.items()))})")
     rows = query.engine.stream(sql)
     while batch := list(islice(rows, 100_000)):
-        local.connection.register(
-            "batch", pa.table(list(map(pa.array, zip(*batch, strict=True))), names=list(types))
-        )
+        local.connection.register("batch", pa.table(list(map(pa.array, zip(*batch, strict=True))), names=list(types)))
         local.fetch("INSERT INTO found SELECT * FROM batch")
         refuse_too_many_groups(query, local, "batch")
 
@@ -125,12 +120,8 @@ def _name_cells(
         for value, _ in rows.most_common():
             usual.setdefault(spelled[value].casefold(), spelled[value])
         names.append({value: usual[name.casefold()] for value, name in spelled.items()})
-        if merged := sorted(
-            {usual[name.casefold()] for name in spelled.values() if usual[name.casefold()] != name}
-        ):
-            notes.append(
-                f"In {column!r}, other letter cases of {listing(merged)} were counted as the same group."
-            )
+        if merged := sorted({usual[name.casefold()] for name in spelled.values() if usual[name.casefold()] != name}):
+            notes.append(f"In {column!r}, other letter cases of {listing(merged)} were counted as the same group.")
     number = {cell: index for index, cell in enumerate(known)}
     tidied = (tuple(name[value] for name, value in zip(names, cell, strict=False)) for cell in found)
     numbers = np.array([number.setdefault(cell, len(number)) for cell in tidied], np.int32)
@@ -142,6 +133,5 @@ def _tidy(values: Sequence[str | None]) -> dict[str | None, str]:
     # Codes come out as 1.0 and 2.0 wherever a column of them also has gaps.
     codes = all(re.fullmatch(r"-?\d+(\.0+)?", text) for text in texts.values() if text not in _EMPTY)
     return {
-        value: MISSING if text in _EMPTY else text.partition(".")[0] if codes else text
-        for value, text in texts.items()
+        value: MISSING if text in _EMPTY else text.partition(".")[0] if codes else text for value, text in texts.items()
     }

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fairmon.errors import InputError
-from fairmon.sources.engine import ISO_OFFSET, ISO_TIME, Engine
+from fairmon.sources.engine import ISO_OFFSET, ISO_TIME, PLAIN_TIME, Engine
 from fairmon.spec import DateOrder
 
 _PARTS = "['a', 'b', 'c', 'hour', 'minute', 'second', 'half', 'sign', 'zone_hours', 'zone_minutes']"
@@ -14,6 +14,7 @@ _SPELLED = (
     r" ?(?:z|utc|gmt)?(?:([+-])(\d\d?):?(\d\d)?)?)?$"
 )
 _WITH_SECONDS = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?"
+_PLAIN_NUMBER = r"\s*\d+([.,]\d+|[.,]\d{9,}[eE]\+?\d+)?\s*"  # not 1.73612E+09, which has lost its digits
 _MONTHS = "['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec']"
 _NUMERIC = r"^\s*(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)\b"
 
@@ -42,14 +43,15 @@ CREATE TEMP MACRO spelled_epoch(written, day_first) AS list_transform(
 """
 
 
-def text_epoch(text: str, order: DateOrder | None) -> str:
+def text_epoch(text: str, order: DateOrder | None, otherwise: str) -> str:
     """DuckDB's own cast ignores an offset or "PM" and takes 01-02-26 for the year 1, so it only gets plain ISO."""
     day_first = {"day_first": "TRUE", "month_first": "FALSE", None: "CAST(NULL AS BOOLEAN)"}[order]
     return f"""CASE
-        WHEN {text} LIKE '____-__-_____:__:__' THEN epoch(TRY_CAST({text} AS TIMESTAMP))
+        WHEN {text} LIKE '{PLAIN_TIME}' THEN epoch(TRY_CAST({text} AS TIMESTAMP))
         WHEN regexp_full_match({text}, '{ISO_TIME}Z?') THEN epoch(TRY_CAST({text} AS TIMESTAMP))
         WHEN regexp_full_match({text}, '{_WITH_SECONDS}{ISO_OFFSET}') THEN epoch(TRY_CAST({text} AS TIMESTAMPTZ))
-        WHEN NOT regexp_full_match({text}, '\\d+(\\.\\d+)?') THEN spelled_epoch({text}, {day_first}) END"""
+        WHEN regexp_full_match({text}, '{_PLAIN_NUMBER}') THEN {otherwise}
+        ELSE spelled_epoch({text}, {day_first}) END"""
 
 
 def settle_order(engine: Engine, column: str, selects: Sequence[str]) -> DateOrder | None:
@@ -62,9 +64,7 @@ def settle_order(engine: Engine, column: str, selects: Sequence[str]) -> DateOrd
         return None
     firsts, lasts = {date[0] for date in dates}, {date[2] for date in dates}
     if max(map(len, lasts)) == 2 and len(firsts) < len(lasts) and max(date[1] for date in dates) <= 12:
-        raise InputError(
-            f"The dates in {column!r} could begin or end with their two-digit year: write it in full."
-        )
+        raise InputError(f"The dates in {column!r} could begin or end with their two-digit year: write it in full.")
     day_first = sum(rows for first, second, _, rows in dates if second <= 12 < first <= 31)
     month_first = sum(rows for first, second, _, rows in dates if first <= 12 < second <= 31)
     # A few slips the other way round are rejected rows; more mean that both orders are in use.
@@ -76,7 +76,7 @@ def settle_order(engine: Engine, column: str, selects: Sequence[str]) -> DateOrd
         raise InputError(
             f"Some dates in {column!r} are day first and some month first. Write them all one way, best as 2025-01-31."
         )
-    first, second, year, _ = min(date for date in dates if date[0] != date[1])
+    first, second, year, _ = min(tuple(date) for date in dates if date[0] != date[1])
     raise InputError(
         f"The dates in {column!r}, such as {first:02}/{second:02}/{year}, could be day first or month first. "
         "Set date_order (--date-order) to day_first or month_first."

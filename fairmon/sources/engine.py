@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal
 
 from fairmon.errors import InputError, did_you_mean, listing
@@ -14,6 +15,7 @@ from fairmon.spec import DateOrder
 Kind = Literal["text", "integer", "float32", "number", "boolean", "wall", "instant"]
 
 ISO_TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
+PLAIN_TIME = "____-__-_____:__:__"  # for LIKE, which is quicker than a regular expression
 ISO_OFFSET = r"(Z|[+-]\d\d(:?\d\d)?)"
 
 
@@ -49,11 +51,7 @@ class Part:
         names = [column.name for column in self.columns if column.name]
         # Without a header the first row stands in for one, and its values are a person's.
         has_header = not any(re.fullmatch(r"[-+]?\d*[.,]\d+|\d{4}-\d\d-\d\d.*", name) for name in names)
-        known = (
-            f"Its columns are {listing(names, 30)}."
-            if has_header
-            else "It seems to have no header row: add one."
-        )
+        known = f"Its columns are {listing(names, 30)}." if has_header else "It seems to have no header row: add one."
         raise InputError(
             f"{self.title} has no column {name!r}, which is named as {setting}."
             f"{did_you_mean(name, names) if has_header else ''} {known}",
@@ -90,8 +88,8 @@ class Engine(ABC):
         """Seconds since 1970 of a date or timestamp; one without a zone counts as UTC."""
 
     @abstractmethod
-    def text_epoch(self, text: str, order: DateOrder | None) -> str:
-        """The same for a time that is written out; NULL where it cannot be read."""
+    def text_epoch(self, text: str, order: DateOrder | None, otherwise: str = "NULL") -> str:
+        """The same for a time that is written out. `otherwise` reads what does not look like a date."""
 
     def fetch(self, sql: str) -> list[Sequence[Any]]:
         return list(self.stream(sql))
@@ -120,14 +118,15 @@ def number(value: float) -> str:
     return f"({value:.17e})"
 
 
-def search_tree(value: str, edges: Sequence[float], leaves: Sequence[str]) -> str:
-    """A binary search: leaf i applies from `edges[i - 1]` up to, and without, `edges[i]`."""
+def search_tree(value: str, edges: Sequence[float], leaves: Sequence[str], weights: Sequence[float] = ()) -> str:
+    """A binary search: leaf i applies from `edges[i - 1]` up to, and without, `edges[i]`. Heavy leaves come early."""
     if not edges:
         return leaves[0]
-    middle = len(edges) // 2
-    below = search_tree(value, edges[:middle], leaves[: middle + 1])
-    above = search_tree(value, edges[middle + 1 :], leaves[middle + 1 :])
-    return f"CASE WHEN {value} < {number(edges[middle])} THEN {below} ELSE {above} END"
+    running = list(accumulate(weights or [1] * len(leaves)))
+    cut = 1 + min(range(len(edges)), key=lambda edge: abs(2 * running[edge] - running[-1]))
+    below = search_tree(value, edges[: cut - 1], leaves[:cut], weights[:cut])
+    above = search_tree(value, edges[cut:], leaves[cut:], weights[cut:])
+    return f"CASE WHEN {value} < {number(edges[cut - 1])} THEN {below} ELSE {above} END"
 
 
 def table_path(table: str) -> list[str]:

@@ -69,9 +69,7 @@ def is_url(source: str) -> bool:
 def find_files(source: str) -> list[File]:
     files = _remote(source) if is_url(source) else _local(source)
     if not files:
-        raise InputError(
-            f"There is no file at {redact(source)}. Check the path of the source.", "empty_source"
-        )
+        raise InputError(f"There is no file at {redact(source)}. Check the path of the source.", "empty_source")
     return files
 
 

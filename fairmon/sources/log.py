@@ -23,6 +23,7 @@ from fairmon.tally import UNLABELLED, Cell
 
 SURVEY_ROWS = 60_000
 _TILES = 200
+_NO_LIMIT = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def open_log(
     as_of: datetime | None = None,
     first: int | None = None,
 ) -> Iterator["Log"]:
-    """A source is a path, glob or URL, a data frame, or has a `url` and a `table`. Windows before `first` are not read."""
+    """A source is a path, glob or URL, a frame, or has a `url` and a `table`. Windows before `first` are not read."""
     source = os.fspath(source) if isinstance(source, os.PathLike) else source
     with ExitStack() as stack:
         local = DuckDB(spec)
@@ -56,9 +57,7 @@ def open_log(
             if other is None:
                 return None
             if _address(other.source) != _address(source):
-                raise FairmonError(
-                    "The log, its labels and its attributes must all be files, or tables at one url."
-                )
+                raise FairmonError("The log, its labels and its attributes must all be files, or tables at one url.")
             return Joined(Table(engine, spec, engine.parts(other.source, [other.id, *names])), other.id)
 
         def query(rows: Any) -> Query:
@@ -80,9 +79,7 @@ def _address(source: Any) -> str | None:
 
 def _warehouse(source: Any, spec: Spec) -> Engine | None:
     url = _address(source)
-    is_spark = type(source).__module__.startswith("pyspark") or (url or "").startswith(
-        ("spark:", "sc://", "local")
-    )
+    is_spark = type(source).__module__.startswith("pyspark") or (url or "").startswith(("spark:", "sc://", "local"))
     try:
         if is_spark:
             from fairmon.sources.spark import Spark
@@ -111,12 +108,10 @@ class Log:
     first: int | None
 
     def has_rows(self) -> bool:
-        return bool(
-            self.query.engine.fetch(f"SELECT 1 FROM ({self.query.rows(self.first, 2**31 - 1, head=1)}) head")
-        )
+        return bool(self.query.engine.fetch(f"SELECT 1 FROM ({self.query.rows(self.first, _NO_LIMIT, head=1)}) head"))
 
     def has_at_most(self, limit: int) -> bool:
-        table = self.query.log
+        table = replace(self.query.log, since=None)
         if not table.where and sum(part.estimated_rows for part in table.parts) > 3 * limit:
             return False
         head = f"SELECT 1 AS one FROM ({table.select(lambda _: {'one': '1'})}) every LIMIT {limit + 1}"
@@ -141,18 +136,17 @@ class Log:
         The first rows are quick to look at. Where they prove unlike the rest, as in a log sorted by score
         or by group, the bins are chosen again from rows spread over the whole.
         """
-        span = (sample[0], sample[-1]) if sample else (None, None)
-        grid = self._survey(self.query.rows(*span, head=SURVEY_ROWS))
+        start, stop = (sample[0], sample[-1]) if sample else (None, None)
+        grid = self._survey(self.query.rows(start, stop, head=SURVEY_ROWS))
         if grid is None and sample:
             return self.read_binned(None, last)
         reading = self.read(grid or grids.for_distinct(np.array([0.5]), self.query.spec.is_probability), last)
         surveyed = reading.tally.between(sample[0], sample[-1]) if sample else reading.tally
         rows = int(surveyed.count.sum())
         if grid is None or (rows > SURVEY_ROWS and grids.is_too_coarse(surveyed)):
-            numbered = f"SELECT every.*, ROW_NUMBER() OVER (ORDER BY score) AS position FROM ({self.query.rows(*span, head=2**31 - 1)}) every"
-            spread = self._survey(
-                f"SELECT * FROM ({numbered}) numbered WHERE position % {rows // SURVEY_ROWS + 1} = 0"
-            )
+            every = self.query.rows(start, stop, head=_NO_LIMIT)
+            numbered = f"SELECT each.*, ROW_NUMBER() OVER (ORDER BY score) AS position FROM ({every}) each"
+            spread = self._survey(f"SELECT * FROM ({numbered}) numbered WHERE position % {rows // SURVEY_ROWS + 1} = 0")
             if spread is None:
                 return grids.for_distinct(np.array([0.5]), self.query.spec.is_probability), reading
             return spread, self.read(spread, last)
@@ -168,12 +162,9 @@ class Log:
         refuse_too_many_groups(query, engine, sample)
         distinct = engine.fetch(f"SELECT DISTINCT score FROM {sample} LIMIT {grids.MAX_DISTINCT + 1}")
         if len(distinct) <= grids.MAX_DISTINCT:
-            return (
-                grids.for_distinct(np.sort(np.ravel(distinct)), query.spec.is_probability)
-                if distinct
-                else None
-            )
-        strata = ", ".join([*query.groups, "state"])
+            return grids.for_distinct(np.sort(np.ravel(distinct)), query.spec.is_probability) if distinct else None
+        # Labels play no part, so that the bins do not depend on how many have arrived.
+        strata = ", ".join(query.groups)
         tiled = f"""SELECT score, DENSE_RANK() OVER (ORDER BY {strata}) AS stratum,
             NTILE({_TILES}) OVER (PARTITION BY {strata} ORDER BY score) AS tile FROM {sample}"""
         tiles = engine.fetch(

@@ -31,14 +31,10 @@ class Postgres(Engine):
     def __init__(self, url: str) -> None:
         try:
             # SQLAlchemy's spelling, postgresql+psycopg2://, is what many teams have at hand.
-            self.connection = psycopg.connect(
-                re.sub(r"^postgres\w*\+\w+", "postgresql", url), connect_timeout=10
-            )
+            self.connection = psycopg.connect(re.sub(r"^postgres\w*\+\w+", "postgresql", url), connect_timeout=10)
         except psycopg.Error as error:
             cause = (
-                str(error).splitlines()[0]
-                if isinstance(error, psycopg.OperationalError)
-                else "the url is malformed"
+                str(error).splitlines()[0] if isinstance(error, psycopg.OperationalError) else "the url is malformed"
             )
             raise InputError(
                 redact(f"PostgreSQL could not be reached: {cause}. Check source.url."), "source_unreachable"
@@ -67,23 +63,17 @@ class Postgres(Engine):
             ]
             if columns:
                 return [Part(f"The table {source.table!r}", relation, columns)]
-        raise InputError(
-            f"PostgreSQL has no table {source.table!r}. Check its name and schema.", "empty_source"
-        )
+        raise InputError(f"PostgreSQL has no table {source.table!r}. Check its name and schema.", "empty_source")
 
     def stream(self, sql: str) -> Iterator[Sequence[Any]]:
         """Streaming takes one statement only, so a filter cannot end the transaction and write."""
         try:
             yield from self.connection.cursor().stream(sql.encode())
         except psycopg.OperationalError as error:
-            raise InputError(
-                redact(f"PostgreSQL failed: {str(error).splitlines()[0]}"), "source_unreachable"
-            ) from None
+            raise InputError(redact(f"PostgreSQL failed: {str(error).splitlines()[0]}"), "source_unreachable") from None
         except psycopg.Error as error:
             # A data error quotes the value, which may be a person's.
-            cause = (
-                type(error).__name__ if isinstance(error, psycopg.DataError) else error.diag.message_primary
-            )
+            cause = type(error).__name__ if isinstance(error, psycopg.DataError) else error.diag.message_primary
             raise InputError(
                 f"PostgreSQL refused the query: {cause}. Check `where`, the columns' types and the grants."
             ) from None
@@ -94,9 +84,9 @@ class Postgres(Engine):
     def epoch(self, timestamp: str) -> str:
         return f"DATE_PART('epoch', {timestamp})"
 
-    def text_epoch(self, text: str, order: DateOrder | None) -> str:
+    def text_epoch(self, text: str, order: DateOrder | None, otherwise: str = "NULL") -> str:
         readable = f"{self.matches(text, f'{ISO_TIME}{ISO_OFFSET}?')} AND {self.matches(text, _VALID_TIME)}"
-        return f"CASE WHEN {readable} THEN {self.epoch(f'CAST({text} AS TIMESTAMPTZ)')} END"
+        return f"CASE WHEN {readable} THEN {self.epoch(f'CAST({text} AS TIMESTAMPTZ)')} ELSE {otherwise} END"
 
     def try_number(self, text: str) -> str:
         readable = self.matches(text, r"\s*[-+]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})([eE][-+]?[012]?\d\d?)?\s*")
@@ -104,6 +94,4 @@ class Postgres(Engine):
 
     def product(self, first: str, second: str) -> str:
         """PostgreSQL raises where others round a tiny product to zero."""
-        return (
-            f"CASE WHEN ABS({first}) > 1e-150 AND ABS({second}) > 1e-150 THEN {first} * {second} ELSE 0 END"
-        )
+        return f"CASE WHEN ABS({first}) > 1e-150 AND ABS({second}) > 1e-150 THEN {first} * {second} ELSE 0 END"

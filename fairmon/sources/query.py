@@ -79,7 +79,7 @@ class Query:
             FROM ({self.rows(first, last)}) judged GROUP BY {", ".join(map(str, range(1, len(keys) + 1)))}"""
 
     def rows(self, first: int | None, last: int | None, head: int | None = None) -> str:
-        """With `head`, a quick look at that many rows: joins are cheaper, and duplicates stay."""
+        """With `head`, a quick look at that many rows' scores and groups: no labels, and duplicates stay."""
         spec = self.spec
         window = Time("seconds", "zoned").window(spec.calendar) if spec.time else str(POOLED)
         within = [] if first is None else [f"(win >= {first} OR win IS NULL)"]
@@ -104,16 +104,13 @@ class Query:
             if joined and not (head and alias == "l"):
                 joins += f" LEFT JOIN ({select(joined)}) {alias} ON {alias}.{alias}_id = log.id"
         faults, label = self._faults(head is None)
-        cases = [
-            f"WHEN {test} THEN {FIRST_REJECT + REJECTS.index(reason)}" for reason, test in faults.items()
-        ]
+        cases = [f"WHEN {test} THEN {FIRST_REJECT + REJECTS.index(reason)}" for reason, test in faults.items()]
         if last is not None:
             cases.insert(0, f"WHEN win > {last} THEN {LATER}")
         columns = ["win", f"CASE {' '.join(cases)} ELSE {label} END AS state", "decision", *self.groups]
         # A rejected row's values may be anything, and must not overflow the sums.
         columns += [
-            f"CASE WHEN ABS({v}) < 1e50 THEN {v} END AS {v}"
-            for v in ["score"] + ["weight"] * bool(spec.weight)
+            f"CASE WHEN ABS({v}) < 1e50 THEN {v} END AS {v}" for v in ["score"] + ["weight"] * bool(spec.weight)
         ]
         columns += ["COALESCE(label_rows - 1, 0) AS repeats"] * bool(self.labels and not head)
         return f"SELECT {', '.join(columns)} FROM ({log}) log{joins}"
@@ -132,9 +129,7 @@ class Query:
             faults["bad decision"] = "decision > 1"
         if spec.weight:
             faults["bad weight"] = "weight IS NULL OR NOT (weight >= 0 AND weight < 1e50)"
-        if banded := [
-            alias for alias, name in zip(self.groups, spec.group_columns, strict=True) if name in spec.bands
-        ]:
+        if banded := [alias for alias, name in zip(self.groups, spec.group_columns, strict=True) if name in spec.bands]:
             faults["bad number for a band"] = " OR ".join(f"{alias} = '{_BAD_BAND}'" for alias in banded)
         if self.labels or self.attributes:
             faults["missing id"] = "id IS NULL"
@@ -142,7 +137,7 @@ class Query:
             faults["duplicate id"] = "copy > 1 AND id IS NOT NULL"
         if self.attributes:
             faults["conflicting attributes"] = "torn"
-        if self.labels and not whole:
+        if not whole:
             return faults, str(UNLABELLED)
         faults["bad label"] = f"label = {UNREADABLE}"
         if spec.label_time:
@@ -150,9 +145,7 @@ class Query:
         if not self.labels:
             return (
                 faults,
-                f"CASE WHEN {self._in_time('known')} THEN label ELSE {UNLABELLED} END"
-                if spec.label_time
-                else "label",
+                f"CASE WHEN {self._in_time('known')} THEN label ELSE {UNLABELLED} END" if spec.label_time else "label",
             )
         positive, negative = self._in_time("positive_since"), self._in_time("negative_since")
         faults["conflicting labels"] = f"{positive} AND {negative}"
@@ -203,7 +196,8 @@ class Query:
         )
         again = f"TRIM({score.sql}) = {self.engine.literal(score.name.strip())}"
         # Nearly every score starts with a digit, which settles it at once.
-        return f"CASE WHEN {score.sql} >= '0' AND {score.sql} < ':' THEN FALSE ELSE COALESCE({again}, FALSE) OR ({empty}) END"
+        is_number = f"{score.sql} >= '0' AND {score.sql} < ':'"
+        return f"CASE WHEN {is_number} THEN FALSE ELSE COALESCE({again}, FALSE) OR ({empty}) END"
 
     def _label_columns(self, part: Part) -> dict[str, str]:
         label = values.as_binary(self.engine, part.find(self.spec.label, "the label"), self.label_words)
@@ -256,9 +250,7 @@ class Query:
                 value = table.number(part, column)
                 bands = search_tree(value, edges, list(map(self.engine.literal, band_names(edges))))
                 blank = values.is_blank(self.engine, column)
-                columns[alias] = (
-                    f"CASE WHEN ABS({value}) < 1e50 THEN {bands} WHEN NOT {blank} THEN '{_BAD_BAND}' END"
-                )
+                columns[alias] = f"CASE WHEN ABS({value}) < 1e50 THEN {bands} WHEN NOT {blank} THEN '{_BAD_BAND}' END"
             else:
                 columns[alias] = values.as_group(self.engine, column)
         return columns
@@ -269,9 +261,7 @@ class Query:
     @cached_property
     def _ids_are_integers(self) -> bool:
         tables = [Joined(self.log, self.spec.id or ""), *filter(None, [self.labels, self.attributes])]
-        return all(
-            part.find(each.id, "the id").kind == "integer" for each in tables for part in each.table.parts
-        )
+        return all(part.find(each.id, "the id").kind == "integer" for each in tables for part in each.table.parts)
 
     @cached_property
     def label_words(self) -> Words:
@@ -300,4 +290,5 @@ def _bin(grid: Grid) -> str:
         f"{first} + FLOOR((score - {number(start)}) * {number(scale)})" if scale else str(first)
         for first, start, scale in grid.pieces
     ]
-    return f"CAST({search_tree('score', grid.knots, leaves)} AS INTEGER)"
+    # The pieces with many steps are those that hold the bulk of the scores.
+    return search_tree("score", grid.knots, leaves, [steps**2 for steps in (1, *grid.steps, 1)])

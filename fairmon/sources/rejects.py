@@ -11,9 +11,7 @@ from fairmon.spec import Spec
 
 def is_too_many(rejected: int, read: int, spec: Spec) -> bool:
     """One stray value never stops a pass, however small its window, unless none at all is allowed."""
-    return rejected > spec.max_rejected * read and (
-        rejected > 1 or rejected == read or spec.max_rejected == 0
-    )
+    return rejected > spec.max_rejected * read and (rejected > 1 or rejected == read or spec.max_rejected == 0)
 
 
 def is_broken(rows: Rows, spec: Spec) -> bool:
@@ -31,12 +29,8 @@ def require_usable(query: Query, reading: Reading) -> None:
 def no_rows(query: Query) -> InputError:
     title = query.log.parts[0].title
     if query.spec.where:
-        return InputError(
-            f"No row of {title} passes the filter in `where`. Check the filter.", "empty_source"
-        )
-    return InputError(
-        f"{title} has a header but no rows. Point the source at a log that has some.", "empty_source"
-    )
+        return InputError(f"No row of {title} passes the filter in `where`. Check the filter.", "empty_source")
+    return InputError(f"{title} has a header but no rows. Point the source at a log that has some.", "empty_source")
 
 
 def too_many_rejects(query: Query, rows: Rows, place: str) -> InputError:
@@ -55,9 +49,7 @@ def _advice(query: Query, reason: str) -> str:
     if reason == "score outside 0 to 1":
 
         def score(part: Part) -> dict[str, str]:
-            return {
-                "score": query.log.number(part, part.find(spec.score, "the score"), may_have_thousands=False)
-            }
+            return {"score": query.log.number(part, part.find(spec.score, "the score"), may_have_thousands=False)}
 
         scores = f"({query.log.select(score)}) scores WHERE ABS(score) < 1e50"
         low, high = query.engine.fetch(f"SELECT MIN(score), MAX(score) FROM {scores}")[0]
@@ -67,9 +59,7 @@ def _advice(query: Query, reason: str) -> str:
         )
     if reason in ("bad label", "bad decision"):
         role = reason.removeprefix("bad ")
-        table, column = (
-            (query.label_table, spec.label) if role == "label" else (query.log, spec.decision or "")
-        )
+        table, column = (query.label_table, spec.label) if role == "label" else (query.log, spec.decision or "")
         words = [word for word in table.word_counts(column, f"the {role}") if word not in BLANK]
         # Many distinct values would be people's own, such as ids or names.
         holds = f"holds {listing(words)}" if len(words) <= 10 else "has many different values"
@@ -79,7 +69,7 @@ def _advice(query: Query, reason: str) -> str:
         )
     times = "as 2025-01-31 or 2025-01-31T09:00:00Z, or as epoch seconds, between 1971 and 2099"
     return {
-        "malformed row": "They have more fields than the header, or are not JSON. Quote values that hold the separator.",
+        "malformed row": "They have more fields than the header, or are not JSON. Quote values with separators.",
         "bad time": f"Write the times in {spec.time!r} {times}; check date_order if it is set.",
         "bad label time": f"Write the times in {spec.label_time!r} {times}, or leave them empty.",
         "bad score": f"The column {spec.score!r} must hold a number in each row: check that it is the score.",

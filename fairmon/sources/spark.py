@@ -78,9 +78,9 @@ class Spark(Engine):
     def epoch(self, timestamp: str) -> str:
         return f"(UNIX_MICROS(CAST({timestamp} AS TIMESTAMP)) / 1e6)"
 
-    def text_epoch(self, text: str, order: DateOrder | None) -> str:
+    def text_epoch(self, text: str, order: DateOrder | None, otherwise: str = "NULL") -> str:
         readable = self.matches(text, f"{ISO_TIME}{ISO_OFFSET}?")
-        return f"CASE WHEN {readable} THEN {self.epoch(f'TRY_CAST({text} AS TIMESTAMP)')} END"
+        return f"CASE WHEN {readable} THEN {self.epoch(f'TRY_CAST({text} AS TIMESTAMP)')} ELSE {otherwise} END"
 
 
 def _session(address: str) -> SparkSession:
@@ -98,9 +98,7 @@ def _explained() -> Iterator[None]:
         yield
     except AnalysisException as error:
         cause = str(error).strip().splitlines()[0][:300]
-        raise InputError(
-            redact(f"Spark refused the query: {cause} Check the table's name and `where`.")
-        ) from None
+        raise InputError(redact(f"Spark refused the query: {cause} Check the table's name and `where`.")) from None
     except PySparkException as error:
         # The full message may quote a row.
         raise InputError(

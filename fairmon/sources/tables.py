@@ -55,9 +55,7 @@ class Table:
         if name not in self._orders:
             self._orders[name] = self.spec.date_order
             heads = (f"{select} LIMIT {_SAMPLE}" for select in self._written(name))
-            if self._orders[name] is None and any(
-                dates.has_numeric_dates(self.engine, head) for head in heads
-            ):
+            if self._orders[name] is None and any(dates.has_numeric_dates(self.engine, head) for head in heads):
                 self.settle_dates()
         return read_time(self.engine, column, self._orders[name])
 
@@ -83,7 +81,5 @@ class Table:
             return []
         columns = [(part, part.find(name, "a time")) for part in self.parts if part.has(name)]
         return [
-            f"SELECT {column.sql} AS written FROM {part.relation}"
-            for part, column in columns
-            if column.kind == "text"
+            f"SELECT {column.sql} AS written FROM {part.relation}" for part, column in columns if column.kind == "text"
         ]

@@ -64,9 +64,7 @@ def find_layout(head: str, wanted: Sequence[str]) -> Layout | None:
             layouts.append(
                 (
                     fit,
-                    Layout(
-                        delimiter, index + 1, tuple(rows[index]), rows[index + 1 : -1] or rows[index + 1 :]
-                    ),
+                    Layout(delimiter, index + 1, tuple(rows[index]), rows[index + 1 : -1] or rows[index + 1 :]),
                 )
             )
     return max(layouts, key=lambda pair: pair[0])[1] if layouts else None
@@ -79,8 +77,9 @@ def _header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> tuple[tuple
         return None
     usual = Counter(filter(None, widths)).most_common(1)[0][0]
     names = set(map(fold, wanted))
+    # An index column has no name, which leaves its header one short.
     fits = [
-        (len(names.intersection(map(fold, row))), width >= usual)
+        (len(names.intersection(map(fold, row))), width + (not row or not row[0].strip()) >= usual)
         for row, width in zip(rows[:50], widths, strict=False)
     ]
     best = max(range(len(fits)), key=lambda index: fits[index])
@@ -126,14 +125,10 @@ def export_sheet(workbook: Path, wanted: Sequence[str], target: Path) -> None:
     try:
         book = CalamineWorkbook.from_path(workbook)
     except CalamineError as error:
-        raise InputError(
-            f"{workbook.name} is not a workbook that can be read ({error}). Save it again."
-        ) from None
+        raise InputError(f"{workbook.name} is not a workbook that can be read ({error}). Save it again.") from None
     fits = {}
     for name in book.sheet_names:
-        head = [
-            list(map(_cell_text, row)) for row in book.get_sheet_by_name(name).to_python(nrows=_HEAD_ROWS)
-        ]
+        head = [list(map(_cell_text, row)) for row in book.get_sheet_by_name(name).to_python(nrows=_HEAD_ROWS)]
         if found := _header(head, wanted):
             fits[name] = found[0]
     best = max(fits, key=lambda name: fits[name], default=None)
@@ -149,6 +144,4 @@ def export_sheet(workbook: Path, wanted: Sequence[str], target: Path) -> None:
 
 def _cell_text(value: Any) -> str:
     """A spreadsheet holds every number as a float, ids and codes too."""
-    return (
-        str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).replace("\n", " ")
-    )
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).replace("\n", " ")

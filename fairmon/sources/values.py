@@ -27,9 +27,7 @@ class Words:
         same = next((words for words in (YES, NO) if word in words), (word,))
         others = [value for value in counts if value not in same and value not in BLANK]
         if len(others) > 1 and not set(same) & set(counts):
-            known = (
-                f" Its values are {listing(others)}.{did_you_mean(word, others)}" if len(others) <= 10 else ""
-            )
+            known = f" Its values are {listing(others)}.{did_you_mean(word, others)}" if len(others) <= 10 else ""
             raise InputError(f"No value in {column!r} is {positive!r}, which is set as {setting}.{known}")
         other = max(others, key=lambda value: (counts[value], value), default="0" if same != NO else "1")
         return cls(same, next((words for words in (YES, NO) if other in words), (other,)))
@@ -116,10 +114,9 @@ def as_id(engine: Engine, column: Column) -> str:
         return engine.as_text(column.sql)
     if column.kind in ("number", "float32"):
         whole = f"{column.sql} = FLOOR({column.sql}) AND ABS({column.sql}) < 9e18"
-        return f"CASE WHEN {whole} THEN {engine.as_text(f'CAST({column.sql} AS BIGINT)')} ELSE {as_group(engine, column)} END"
-    return (
-        "NULLIF(" + _without_zero_decimals(engine, f"TRIM({engine.as_text(column.sql)})", r"\d+\.0") + ", '')"
-    )
+        digits = engine.as_text(f"CAST({column.sql} AS BIGINT)")
+        return f"CASE WHEN {whole} THEN {digits} ELSE {as_group(engine, column)} END"
+    return "NULLIF(" + _without_zero_decimals(engine, f"TRIM({engine.as_text(column.sql)})", r"\d+\.0") + ", '')"
 
 
 def _without_zero_decimals(engine: Engine, text: str, pattern: str) -> str:

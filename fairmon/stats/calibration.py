@@ -50,9 +50,7 @@ class Stretch:
         squares = centre**2 * weight - 2 * centre * slope * self.sums[SCORE] + slope**2 * self.sums[SQUARE]
         plain = ratio((ratio(self.sums[WEIGHT2], weight, 0.0) * squares).sum(axis=0), self.weight**2, 0.0)
         alone = size < 1.001
-        unbiased = np.where(
-            alone, expected * (1 - expected), np.maximum(plain, 0) * ratio(size, size - 1, 0.0)
-        )
+        unbiased = np.where(alone, expected * (1 - expected), np.maximum(plain, 0) * ratio(size, size - 1, 0.0))
         likely = (size * (rate + expected) / 2 + 0.5) / (size + 1)
         return unbiased, unbiased + ratio(np.maximum(likely * (1 - likely) - rate * (1 - rate), 0), size, 0.0)
 

@@ -40,9 +40,7 @@ def judge(
         default = np.full((slices.shape[0], 1), DEFAULT_TOLERANCE)
         if criterion in ("calibration", "sufficiency"):
             negatives, positives = slices.by_class[WEIGHT].sum(axis=-1, keepdims=True)
-            default = np.where(
-                positives > 0, np.minimum(default, ratio(positives, positives + negatives) / 5), default
-            )
+            default = np.where(positives > 0, np.minimum(default, ratio(positives, positives + negatives) / 5), default)
         return np.broadcast_to(spec.tolerance.get(criterion, default), slices.shape)
 
     judgements: dict[Criterion, Judgement] = {
@@ -61,9 +59,7 @@ def judge(
 
 
 def _verdict(estimate: Estimate, tolerance: Floats) -> Judgement:
-    verdict = np.select(
-        [estimate.lower > tolerance, estimate.upper <= tolerance], [VIOLATED, HOLDS], UNDETERMINED
-    )
+    verdict = np.select([estimate.lower > tolerance, estimate.upper <= tolerance], [VIOLATED, HOLDS], UNDETERMINED)
     unexplained = (verdict == UNDETERMINED) & (estimate.reason == 0)
     reason = np.where(unexplained, Reason.SPANS_TOLERANCE, estimate.reason).astype(np.int8)
     return Judgement(replace(estimate, reason=reason), tolerance, verdict.astype(np.int8))
@@ -85,9 +81,7 @@ def _larger(first: Estimate, second: Estimate, tolerance: Floats) -> Judgement:
     return _verdict(larger.unless((reason > 0, reason)), tolerance)
 
 
-def _class_distances(
-    slices: Slices, gaps: Mapping[str, Estimate], reference: int
-) -> tuple[Estimate, Estimate]:
+def _class_distances(slices: Slices, gaps: Mapping[str, Estimate], reference: int) -> tuple[Estimate, Estimate]:
     distance, size = roc.class_distances(slices, reference), effective_size(slices.by_class)
     scale = root(ratio(1, size) + ratio(1, size[:, :, [reference]]))
     # Noise only adds to a supremum, so the bounds are lopsided. A distribution function's sd is at most ½.
@@ -100,9 +94,7 @@ def _class_distances(
     )
 
 
-def _sufficiency(
-    slices: Slices, metrics: Mapping[str, Estimate], reference: int, tolerance: Floats
-) -> Judgement:
+def _sufficiency(slices: Slices, metrics: Mapping[str, Estimate], reference: int, tolerance: Floats) -> Judgement:
     estimate, overlap = calibration.sufficiency(slices, reference)
     estimate = estimate.unless((overlap < MIN_OVERLAP, Reason.LITTLE_OVERLAP))
     direct = _verdict(needs_both(estimate, metrics["base_rate"], reference), tolerance)
@@ -111,9 +103,7 @@ def _sufficiency(
     bound = error.upper + error.upper[:, [reference]]
     implied = (direct.verdict == UNDETERMINED) & (bound <= tolerance)
     value = np.fmin(direct.estimate.value, error.value + error.value[:, [reference]])
-    shown = Estimate(
-        value, np.zeros_like(value), bound, error.n, np.full(value.shape, Reason.BOTH_CALIBRATED, np.int8)
-    )
+    shown = Estimate(value, np.zeros_like(value), bound, error.n, np.full(value.shape, Reason.BOTH_CALIBRATED, np.int8))
     pairs = zip(shown.arrays[:3], direct.estimate.arrays[:3], strict=True)
     value, lower, upper = (np.where(implied, *pair) for pair in pairs)
     reason = np.where(implied, shown.reason, direct.estimate.reason)

@@ -42,12 +42,10 @@ def curves(pooled: Tally, attribute: Attribute, intervals: int = 25) -> list[Cur
             Curves(
                 class_rows=slices.by_class[COUNT, :, 0, group],
                 reliability_score=scores[own],
-                reliability_rate=Estimate(*(array[own] for array in rate.arrays)),
+                reliability_rate=rate[own],
                 roc_tpr=tpr[group],
                 score_edges=edges,
-                score_shares=np.diff(
-                    shares_below(slices, group, np.concatenate([[-np.inf], edges[1:-1], [np.inf]]))
-                ),
+                score_shares=np.diff(shares_below(slices, group, np.concatenate([[-np.inf], edges[1:-1], [np.inf]]))),
             )
         )
     return found

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -71,9 +72,7 @@ class Estimate:
     @classmethod
     def of(cls, value: Floats, lower: ArrayLike, upper: ArrayLike, n: Floats) -> "Estimate":
         """Rounding may not leave the value outside its interval."""
-        return cls(
-            value, np.minimum(lower, value), np.maximum(upper, value), n, np.zeros(value.shape, np.int8)
-        )
+        return cls(value, np.minimum(lower, value), np.maximum(upper, value), n, np.zeros(value.shape, np.int8))
 
     @classmethod
     def undefined(cls, n: Floats, reason: Reason) -> "Estimate":
@@ -88,9 +87,12 @@ class Estimate:
         value, lower, upper = (np.where(reason > 0, np.nan, a) for a in (self.value, self.lower, self.upper))
         return Estimate(value, lower, upper, self.n, reason)
 
+    def __getitem__(self, where: Any) -> "Estimate":
+        return Estimate(self.value[where], self.lower[where], self.upper[where], self.n[where], self.reason[where])
+
     def column(self, group: int) -> "Estimate":
         """One group's estimates, shaped to broadcast against all groups'."""
-        return Estimate(*(array[:, [group]] for array in self.arrays))
+        return self[:, [group]]
 
     def clipped(self, low: float, high: float) -> "Estimate":
         return replace(self, lower=np.clip(self.lower, low, high), upper=np.clip(self.upper, low, high))
@@ -110,9 +112,7 @@ class Estimate:
 
 def stack(parts: Sequence[Estimate]) -> Estimate:
     """The estimates of successive runs of windows, as one."""
-    return Estimate(
-        *(np.concatenate(arrays) for arrays in zip(*(part.arrays for part in parts), strict=True))
-    )
+    return Estimate(*(np.concatenate(arrays) for arrays in zip(*(part.arrays for part in parts), strict=True)))
 
 
 def needs_both(estimate: Estimate, own: Estimate, reference: int) -> Estimate:
@@ -169,9 +169,7 @@ def quotient(top: Estimate, bottom: Estimate) -> Estimate:
     return Estimate.of(ratio(top.value, bottom.value), lower, upper, top.n)
 
 
-def debiased_norm(
-    square: Floats, noise: Floats, noise_variance: Floats, along: Floats, n: Floats
-) -> Estimate:
+def debiased_norm(square: Floats, noise: Floats, noise_variance: Floats, along: Floats, n: Floats) -> Estimate:
     """The length of a noisy vector, from `square`, an unbiased estimate of its squared length θ.
 
     The raw square has the mean θ + `noise` and the variance `noise_variance` + 4θ·`along`, like a

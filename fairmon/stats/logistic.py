@@ -73,11 +73,11 @@ def calibration_line(slices: Slices, weighted: bool) -> tuple[Estimate, Estimate
     present = (slices.sums[WEIGHT] > 0) & finite
     lowest = slices.reduce(np.where(present, x, np.inf), np.minimum)
     highest = slices.reduce(np.where(present, x, -np.inf), np.maximum)
-    unusable = [
+    unusable: list[tuple[Bools, Reason]] = [
         (slices.by_class[WEIGHT, 1] == 0, Reason.NO_POSITIVES),
         (slices.by_class[WEIGHT, 0] == 0, Reason.NO_NEGATIVES),
         (wrong, Reason.CERTAIN_AND_WRONG),
-        (np.isinf(lowest).any(axis=0), Reason.ALL_CERTAIN),
+        (np.isinf(lowest[0]) | np.isinf(lowest[1]), Reason.ALL_CERTAIN),
     ]
     slopeless = [
         (highest.max(axis=0) <= lowest.min(axis=0), Reason.CONSTANT_SCORES),
@@ -122,9 +122,7 @@ def _solve(points: _Points, free_slope: bool) -> Floats:
         turn = ratio(points.total(residual * points.x) - information.centre * pull, information.tilt, 0.0)
         # Damping keeps one step from moving the log odds by much more than they already vary.
         size = np.abs(lift) + np.abs(turn) * span[active]
-        damping = 1 / np.maximum(
-            1, np.maximum(np.abs(lift) / 3, size / (12 + np.abs(line[1, active]) * span[active]))
-        )
+        damping = 1 / np.maximum(1, np.maximum(np.abs(lift) / 3, size / (12 + np.abs(line[1, active]) * span[active])))
         line[:, active] += damping * np.array([lift - turn * information.centre, turn])
         moving = size > _CLOSE
         if not moving.all():

@@ -50,9 +50,7 @@ def measure_runs(tally: Tally, attributes: Sequence[Attribute], spec: Spec) -> I
     for chunk in tally.chunks(windows=windows) if len(tally) else [tally]:
         progress.report("Measuring", done / max(len(tally), 1))
         done += len(chunk)
-        yield [
-            _panel(Slices.of(chunk, attribute), attribute, spec, tally.weighted) for attribute in attributes
-        ]
+        yield [_panel(Slices.of(chunk, attribute), attribute, spec, tally.weighted) for attribute in attributes]
 
 
 def _panel(slices: Slices, attribute: Attribute, spec: Spec, weighted: bool) -> Panel:
@@ -107,9 +105,7 @@ def _impact_ratio(selected: Estimate, reference: int, spec: Spec) -> Estimate:
         return Estimate.undefined(selected.n, Reason.NO_FAVOURABLE)
     favoured = selected
     if spec.favourable == "negative":
-        favoured = Estimate(
-            1 - selected.value, 1 - selected.upper, 1 - selected.lower, selected.n, selected.reason
-        )
+        favoured = Estimate(1 - selected.value, 1 - selected.upper, 1 - selected.lower, selected.n, selected.reason)
     theirs = favoured.column(reference)
     none_favoured = (theirs.value == 0, np.array(Reason.NONE_FAVOURED + OF_REFERENCE))
     return needs_both(quotient(favoured, theirs).unless(none_favoured), selected, reference)

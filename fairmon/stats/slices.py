@@ -50,9 +50,7 @@ class Slices:
         labelled = np.flatnonzero((tally.label != UNLABELLED) & (tally.weight > 0))
         keys, entry = _number((index * bins + tally.bin)[labelled], size * bins)
         place = tally.label[labelled].astype(np.int64) * len(keys) + entry
-        sums = np.array(
-            [np.bincount(place, column[labelled], 2 * len(keys)) for column in columns[:5]], float
-        )
+        sums = np.array([np.bincount(place, column[labelled], 2 * len(keys)) for column in columns[:5]], float)
         return cls(
             windows,
             totals.reshape(7, 3, 2, len(windows), groups),

@@ -44,10 +44,7 @@ def snapshots_from(record: Record, first: int) -> Iterator[tuple[int, dict[str, 
                 "report": {"items": []},
                 "name": calendar.label(window),
                 # Local time without its offset: the UI would shift a date into the browser's zone.
-                "timestamp": calendar.start(window)
-                .astimezone(calendar.zone)
-                .replace(tzinfo=None)
-                .isoformat(),
+                "timestamp": calendar.start(window).astimezone(calendar.zone).replace(tzinfo=None).isoformat(),
                 "metadata": {"window": calendar.label(window)},
                 "tags": ["final" if window <= final else "provisional"],
                 "metric_results": results,
@@ -93,9 +90,7 @@ def _widget(attribute: str, table: Table) -> dict[str, Any]:
         "size": 2,
         "params": {
             "header": ["Group", *map(figures.title, keys)],
-            "data": [
-                [script_safe(group), *_cells(values, keys)] for group, values in table.items() if values
-            ],
+            "data": [[script_safe(group), *_cells(values, keys)] for group, values in table.items() if values],
         },
     }
 

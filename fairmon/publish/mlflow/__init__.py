@@ -40,9 +40,7 @@ def links(config: Config, ledger: Ledger) -> dict[str, str]:
     if server is None or "mlflow" not in config.publish:
         return {}
     return {
-        name: views.view_url(server, experiment, views.view_id(config.name, name))
-        if experiment
-        else f"{server}/"
+        name: views.view_url(server, experiment, views.view_id(config.name, name)) if experiment else f"{server}/"
         for name in views.attribute_names(config.spec)
     }
 

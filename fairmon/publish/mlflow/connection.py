@@ -74,9 +74,7 @@ def _create(path: Path, artifacts: str) -> None:
 def _follow_move(path: Path, artifacts: str) -> None:
     """MLflow keeps absolute paths, which would send a moved or copied store's reports to the old place."""
     with closing(sqlite3.connect(path, timeout=30)) as db, db:
-        (default,) = db.execute(
-            "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        ).fetchone()
+        (default,) = db.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
         before = default.removesuffix("/0")
         if before != artifacts and before.endswith("/mlflow-artifacts"):
             db.execute(
@@ -98,9 +96,7 @@ def open_experiment(client: "MlflowClient", config: Config) -> "Experiment":
     if experiment is None:
         # A server chooses where artifacts go. With a bare database they would land in ./mlruns.
         on_server = address.server(config) or (address.chosen_uri(config) or "").startswith("databricks")
-        location = (
-            None if on_server else (address.artifact_root(config.state_dir) / fingerprint(name)).as_uri()
-        )
+        location = None if on_server else (address.artifact_root(config.state_dir) / fingerprint(name)).as_uri()
         tags = {"mlflow.experimentKind": "custom_model_development"}
         return client.get_experiment(client.create_experiment(name, location, tags))
     if experiment.lifecycle_stage == "deleted":  # it keeps its name, so it cannot be made anew
@@ -121,9 +117,7 @@ def saved_views(client: "MlflowClient", server: str, config: Config | None) -> d
         return {}
     prefix = views.TAG_PREFIX + (views.id_prefix(config.name) if config else "fairmon-")
     links = {
-        json.loads(view)["name"]: views.view_url(
-            server, experiment.experiment_id, tag[len(views.TAG_PREFIX) :]
-        )
+        json.loads(view)["name"]: views.view_url(server, experiment.experiment_id, tag[len(views.TAG_PREFIX) :])
         for experiment in experiments
         if experiment
         for tag, view in experiment.tags.items()

@@ -15,11 +15,7 @@ from mlflow.models.evaluation import EvaluationResult, ModelEvaluator
 class FairmonEvaluator(ModelEvaluator):
     @classmethod
     def can_evaluate(cls, *, model_type: str, evaluator_config: Any, **_: Any) -> bool:
-        return (
-            model_type == "classifier"
-            and isinstance(evaluator_config, Mapping)
-            and "groups" in evaluator_config
-        )
+        return model_type == "classifier" and isinstance(evaluator_config, Mapping) and "groups" in evaluator_config
 
     def evaluate(
         self,
@@ -44,9 +40,7 @@ class FairmonEvaluator(ModelEvaluator):
             MlflowClient(),
             int(time.time() * 1000),
         )
-        client.log_batch(
-            run_id, [Metric(key, value, now, 0) for key, value in metrics.items()], synchronous=True
-        )
+        client.log_batch(run_id, [Metric(key, value, now, 0) for key, value in metrics.items()], synchronous=True)
         with tempfile.TemporaryDirectory() as folder:
             report = Path(folder) / "fairmon_report.html"
             measured.write_html(report, fewest)

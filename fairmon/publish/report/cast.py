@@ -72,8 +72,7 @@ class Cast:
         others = [group for group in groups if group not in lead]
         parts = np.array_split(others, -(-len(others) // (STYLES - len(lead))) or 1) if groups else []
         return [
-            {group: self.pen(group, style) for style, group in enumerate([*lead, *part.tolist()])}
-            for part in parts
+            {group: self.pen(group, style) for style, group in enumerate([*lead, *part.tolist()])} for part in parts
         ]
 
     def pen(self, group: int, style: int = 0) -> Pen:

@@ -11,9 +11,7 @@ from fairmon.stats.curves import ROC_RATES, Curves
 from fairmon.stats.estimate import Reason
 
 
-def curve_charts(
-    cast: Cast, curves: Sequence[Curves], pens: Mapping[int, Pen], spec: Spec, fewest: int
-) -> list[Chart]:
+def curve_charts(cast: Cast, curves: Sequence[Curves], pens: Mapping[int, Pen], spec: Spec, fewest: int) -> list[Chart]:
     """A class or a point of under `fewest` rows is not drawn: it would show individuals."""
     drawn = {pen: curves[group] for group, pen in pens.items()}
     roc = Chart(
@@ -39,9 +37,7 @@ def _reliability(drawn: Mapping[Pen, Curves], spec: Spec, fewest: int) -> Chart:
     rates = np.concatenate([[0], *(curves.reliability_rate.value for curves in drawn.values())])
     if spec.is_probability:
         scores = rates = np.concatenate([scores, rates])
-    chart = Chart(
-        "Reliability", Axis.around(scores, "score"), Axis.around(rates, "outcome rate", percent=True)
-    )
+    chart = Chart("Reliability", Axis.around(scores, "score"), Axis.around(rates, "outcome rate", percent=True))
     if spec.is_probability:
         chart.line("guide", [0, chart.x.high], [0, chart.x.high])
     for pen, curves in drawn.items():

@@ -88,9 +88,7 @@ class Page:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return findings(
-            self.pooled, [cast.panel for cast in self.casts], self.spec, min_rows=self.min_group_size
-        )
+        return findings(self.pooled, [cast.panel for cast in self.casts], self.spec, min_rows=self.min_group_size)
 
     @cached_property
     def verdict_counts(self) -> Counter[str]:
@@ -115,9 +113,7 @@ class Page:
         return self._blocks(casts, lambda cast, part: [tables.verdict_row(cast, g, self.spec) for g in part])
 
     def figure_blocks(self) -> list[Block[tables.Row]]:
-        return self._blocks(
-            self.casts, lambda cast, part: [tables.figure_row(cast, g, self.spec) for g in part]
-        )
+        return self._blocks(self.casts, lambda cast, part: [tables.figure_row(cast, g, self.spec) for g in part])
 
     def curve_blocks(self) -> list[Block[tuple[list[Pen], list[Chart]]]]:
         drawn = cache(lambda attribute: curves(self.pooled, attribute))
@@ -125,8 +121,7 @@ class Page:
         def items(cast: Cast, groups: list[int]) -> list[tuple[list[Pen], list[Chart]]]:
             own, fewest = drawn(cast.panel.attribute), max(self.min_group_size, 1)
             return [
-                (list(pens.values()), curve_charts(cast, own, pens, self.spec, fewest))
-                for pens in cast.batches(groups)
+                (list(pens.values()), curve_charts(cast, own, pens, self.spec, fewest)) for pens in cast.batches(groups)
             ]
 
         return self._blocks(self.casts[1:], items, charted=True)
@@ -143,8 +138,7 @@ class Page:
     def tradeoff_blocks(self) -> list[Block[tuple[list[Pen], Chart, list[Landed]]]]:
         def items(cast: Cast, groups: list[int]) -> list[tuple[list[Pen], Chart, list[Landed]]]:
             return [
-                (list(pens.values()), tradeoff_chart(cast, pens), landings(cast, pens))
-                for pens in cast.batches(groups)
+                (list(pens.values()), tradeoff_chart(cast, pens), landings(cast, pens)) for pens in cast.batches(groups)
             ]
 
         return self._blocks(self.casts[1:], items, charted=True)

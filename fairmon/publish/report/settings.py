@@ -30,9 +30,7 @@ def audit_settings(spec: Spec, attributes: Sequence[Attribute], min_group_size: 
         "Filter": spec.where,
         "Windows": spec.time and f"one {spec.calendar.unit}, in {spec.calendar.timezone}, by {spec.time}",
         "Reference groups": "; ".join(
-            f"{attribute.name}: {attribute.reference_name}"
-            for attribute in attributes
-            if attribute.reference_name
+            f"{attribute.name}: {attribute.reference_name}" for attribute in attributes if attribute.reference_name
         ),
         "Smallest group shown": f"{max(min_group_size, 1):,} rows",
     }

@@ -27,8 +27,7 @@ class Landed:
 
 def tradeoff_chart(cast: Cast, pens: Mapping[int, Pen]) -> Chart:
     rate, x, y = (
-        cast.panel.metrics[key].value[0]
-        for key in ("base_rate", "mean_score_negative", "mean_score_positive")
+        cast.panel.metrics[key].value[0] for key in ("base_rate", "mean_score_negative", "mean_score_positive")
     )
     groups = [group for group in pens if np.isfinite(x[group] + y[group])]
     chart = Chart(

@@ -56,12 +56,8 @@ class Trends:
         calendar = self.spec.calendar
         ends = [calendar.start(window).astimezone(calendar.zone) for window in (first, last)]
         days = (ends[1] - ends[0]).days
-        form = (
-            "%H:%M" if days < 1 else "%d %b" if days < 120 else "%Y" if calendar.unit == "year" else "%b %Y"
-        )
-        return Axis(
-            first - 0.5, last + 0.5, [(first, ends[0].strftime(form)), (last, ends[1].strftime(form))]
-        )
+        form = "%H:%M" if days < 1 else "%d %b" if days < 120 else "%Y" if calendar.unit == "year" else "%b %Y"
+        return Axis(first - 0.5, last + 0.5, [(first, ends[0].strftime(form)), (last, ends[1].strftime(form))])
 
     def charts(self, cast: Cast, group: int) -> list[Chart]:
         attribute, pen = cast.panel.attribute, cast.pen(group)

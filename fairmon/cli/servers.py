@@ -1,4 +1,4 @@
-"""MLflow's and Evidently's own servers, run on loopback for as long as someone is looking."""
+"""MLflow's, Evidently's and Prefect's own servers, run on loopback for as long as a command needs them."""
 
 import os
 import signal
@@ -79,6 +79,12 @@ def mlflow_server(store_uri: str, state_dir: Path, port: int) -> AbstractContext
 def evidently_server(state_dir: Path, port: int) -> AbstractContextManager[Server]:
     arguments = ["evidently.cli", "ui", "--workspace", str(workspace(state_dir).resolve())]
     return _running("Evidently", arguments, {}, port, "/api/version")
+
+
+def prefect_server(home: Path, *options: str) -> AbstractContextManager[Server]:
+    port = choose_port(None, 4200, "PREFECT_API_URL")
+    environment = {"PREFECT_HOME": str(home.resolve()), "PREFECT_API_URL": f"http://{HOST}:{port}/api"}
+    return _running("Prefect", ["prefect", "server", "start", *options], environment, port, "/api/health")
 
 
 @contextmanager

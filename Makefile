@@ -1,0 +1,27 @@
+# Each target sets up what it needs in .venv, with the versions in constraints.txt.
+PYTHON ?= python3
+EXTRAS ?= test,lint
+BIN := .venv/bin
+INSTALL = $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
+
+.PHONY: demo test lint extras
+
+demo: $(BIN)/uv
+	$(INSTALL) .
+	$(BIN)/fairmon demo
+
+test: extras
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: extras
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+extras: $(BIN)/uv
+	$(INSTALL) ".[$(EXTRAS)]"
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv

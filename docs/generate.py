@@ -1,0 +1,88 @@
+"""Writes the reference pages that follow from the code. A test keeps them current.
+
+python docs/generate.py
+"""
+
+import inspect
+from datetime import timedelta
+from pathlib import Path
+from typing import get_args
+
+import typer
+from pydantic import BaseModel
+
+from fairmon.catalog import COMPARISONS, CRITERION_METRICS, METRICS
+from fairmon.cli import app
+from fairmon.config import Config
+
+MARK = "<!-- The rest is written by docs/generate.py. -->\n"
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |\n" for line in lines)
+
+
+def default(field):
+    if field.is_required():
+        return "required"
+    if isinstance(field.default, timedelta):
+        return f"`{field.default.days}d`"
+    if isinstance(field.default, list):
+        return f"`[{', '.join(field.default)}]`"
+    return "" if field.default in (None, {}) else f"`{field.default}`"
+
+
+def keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        kinds = [field.annotation, *get_args(field.annotation)]
+        section = next((kind for kind in kinds if inspect.isclass(kind) and issubclass(kind, BaseModel)), None)
+        if field.description:
+            yield [f"`{prefix}{name}`", default(field), field.description]
+        else:
+            yield from keys(section, f"{prefix}{name}.")
+
+
+def config():
+    return "\n## Keys\n\n" + table(["key", "default", "meaning"], keys(Config))
+
+
+def commands():
+    text = ""
+    for name, command in typer.main.get_command(app).commands.items():
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        usage = " ".join(["fairmon", name, *(each.metavar or each.name.upper() for each in arguments)])
+        text += f"\n## `{usage}`\n\n{inspect.cleandoc(command.help)}\n\n"
+        rows = [
+            [f"`{' '.join([each.opts[0], each.metavar or '']).strip()}`", each.help + " Required." * each.required]
+            for each in command.params
+            if each not in arguments
+        ]
+        text += table(["option", "meaning"], rows) if rows else ""
+    return text.rstrip("\n") + "\n"
+
+
+def results():
+    def rows(declared):
+        for name, metric in declared.items():
+            needs = {"labels": metric.label, "a decision": metric.decision, "probabilities": metric.probability}
+            yield [f"`{name}`", metric.meaning, ", ".join(need for need in needs if needs[need]), metric.interval]
+
+    sections = {
+        "Metrics\n": METRICS,
+        "Gaps\n\nEach metric but the counts has a gap, group minus reference. There are three more:\n": COMPARISONS,
+        "Criteria\n": CRITERION_METRICS,
+    }
+    header = ["name", "meaning", "needs", "interval"]
+    return "".join(f"\n## {title}\n{table(header, rows(declared))}" for title, declared in sections.items())
+
+
+def pages():
+    for write in (config, commands, results):
+        path = Path(__file__).parent / f"{write.__name__}.md"
+        yield path, path.read_text(encoding="utf-8").partition(MARK)[0] + MARK + write()
+
+
+if __name__ == "__main__":
+    for path, text in pages():
+        path.write_text(text, encoding="utf-8")
