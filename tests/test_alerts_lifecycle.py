@@ -49,9 +49,7 @@ def test_an_alert_opens_reminds_resolves_and_a_relapse_is_a_new_episode(episodes
 
 
 def test_scores_warn_early_and_the_cause_follows_when_the_labels_are_final():
-    world = World(
-        20_000, 8, changes=[Change(score_shift(0.5), "B", first=1)], settings={"labels": {"horizon": "3w"}}
-    )
+    world = World(20_000, 8, changes=[Change(score_shift(0.5), "B", first=1)], settings={"labels": {"horizon": "3w"}})
     log = world.draw(1)
     assert passes(log, range(1, 9))[1] == [(2, "opened", "B"), (5, "cause_found", "B", "score_shift")]
     assert "not yet known" in passes(log, [4])[0].alerts[0].summary
@@ -132,9 +130,7 @@ def test_a_new_series_does_not_retell_the_past(episodes):
 def test_a_fault_is_told_once_and_resolved_by_the_next_good_pass(episodes, check):
     config, history = episodes.world.config, episodes.history(1)
     state, events = raise_fault(State(), config, check, "No column 'score'.", history.as_of)
-    assert [(event.reason, event.alert.kind, event.alert.check) for event in events] == [
-        ("opened", "data", check)
-    ]
+    assert [(event.reason, event.alert.kind, event.alert.check) for event in events] == [("opened", "data", check)]
     state, events = raise_fault(state, config, check, "Still none.", history.as_of + timedelta(days=1))
     assert (events, state.alerts[0].summary) == ([], "Still none.")
     state, events = assess(history, config, state, input_ok=False)

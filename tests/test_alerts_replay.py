@@ -84,9 +84,7 @@ def test_a_pass_that_adds_a_week_loads_a_bounded_span():
 
 def test_a_stray_row_in_1970_raises_nothing_and_hides_nothing():
     settings = {"window": "hour", "baseline": {"source": "validation"}}
-    log = World(2_000, windows=12, changes=[Change(label_shift(0.3), "C", first=6)], settings=settings).draw(
-        1
-    )
+    log = World(2_000, windows=12, changes=[Change(label_shift(0.3), "C", first=6)], settings=settings).draw(1)
     stray = log.tally.select(slice(1)).with_key(WINDOW, 0)
     stray = replace(stray, sums=stray.sums / stray.count)
     history, both = log.history(), Log(log.world, add([stray, log.tally]))
@@ -97,9 +95,7 @@ def test_a_stray_row_in_1970_raises_nothing_and_hides_nothing():
 
 
 def test_rows_that_always_arrive_after_their_window_has_ended_are_still_assessed():
-    log = World(windows=6, changes=[Change(label_shift(0.3), "C", first=2)], settings={"window": "day"}).draw(
-        1
-    )
+    log = World(windows=6, changes=[Change(label_shift(0.3), "C", first=2)], settings={"window": "day"}).draw(1)
     state = State()
     for day in range(1, 7):
         late = replace(log.history(day - 1), ended=log.world.first - 1 + day, as_of=log.history(day).as_of)
@@ -107,9 +103,7 @@ def test_rows_that_always_arrive_after_their_window_has_ended_are_still_assessed
     assert [(alert.check, alert.group) for alert in state.alerts] == [("drift", "C")]
 
 
-@pytest.mark.parametrize(
-    "kept", ["nothing", "baseline", "after the baseline", "unlabelled", "one row a week"]
-)
+@pytest.mark.parametrize("kept", ["nothing", "baseline", "after the baseline", "unlabelled", "one row a week"])
 def test_a_log_with_next_to_nothing_in_it_raises_no_drift(kept):
     log = World(500, windows=6, settings=LIMITS).draw(1)
     tally, first = log.tally, log.world.first
@@ -124,7 +118,6 @@ def test_a_log_with_next_to_nothing_in_it_raises_no_drift(kept):
     state, _ = assess(history, log.world.config, State())
     assert not [alert for alert in state.alerts if alert.kind == "drift"]
     assert (
-        all(each.reason for each in sensitivity(history, log.world.config) if each.group == "E")
-        or kept == "baseline"
+        all(each.reason for each in sensitivity(history, log.world.config) if each.group == "E") or kept == "baseline"
     )
     assert bool(baseline_notes(history, log.world.config)) == (kept != "baseline")

@@ -57,9 +57,7 @@ def test_the_figures_are_those_of_the_metrics():
         (2, "force", [panel.gaps["tension"] for panel in races]),
     ]:
         said = re.search(rf"{title}: (\S+) → ([-+.\d]+\d)", texts["ABC"[group]]).groups()
-        assert list(map(float, said)) == pytest.approx(
-            [each.value[0, group] for each in estimates], abs=0.001
-        )
+        assert list(map(float, said)) == pytest.approx([each.value[0, group] for each in estimates], abs=0.001)
 
 
 def test_figures_that_leave_out_a_group_say_so():
@@ -70,9 +68,7 @@ def test_figures_that_leave_out_a_group_say_so():
 def test_no_figure_comes_from_fewer_rows_than_min_group_size():
     def summaries(least):
         settings = {"min_group_size": least, "alerts": {"limits": {"base_rate": {"max": 0.5}}}}
-        state = assessed(
-            Change(score_shift(2), "E"), Change(label_shift(0.5), "E"), rows=5_000, settings=settings
-        )[1]
+        state = assessed(Change(score_shift(2), "E"), Change(label_shift(0.5), "E"), rows=5_000, settings=settings)[1]
         return " ".join(alert.summary for alert in state.alerts if "E" in alert.group)
 
     # E has 900 rows after the baseline, of which 130 are negatives.
@@ -85,9 +81,7 @@ def test_no_figure_comes_from_fewer_rows_than_min_group_size():
 def test_keys_need_no_quoting_and_titles_no_second_line():
     name = "<18 it's\n$(odd)"
     races = {name if race == "C" else race: figures for race, figures in RACES.items()}
-    log, state, events = assessed(
-        Change(label_shift(0.2), name, "F"), races=races, settings={"name": "my loans"}
-    )
+    log, state, events = assessed(Change(label_shift(0.2), name, "F"), races=races, settings={"name": "my loans"})
     (alert,) = state.alerts
     assert alert.key == shlex.quote(alert.key) == "my_loans/drift/race+sex/lt18_it_s_odd_+F"
     assert "\n" not in alert.title + compose(events, log.world.config, {}).title

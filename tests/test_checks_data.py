@@ -27,9 +27,7 @@ def story(*changes, seed=1, **world):
     calendar, first = log.world.config.spec.calendar, log.world.first
     number = {calendar.label(first + index): index + 1 for index in range(log.world.windows)}
     state, _ = assess(log.history(), log.world.config, State())
-    return [
-        (alert.check, alert.group, number[alert.opened], number.get(alert.resolved)) for alert in state.alerts
-    ]
+    return [(alert.check, alert.group, number[alert.opened], number.get(alert.resolved)) for alert in state.alerts]
 
 
 def no_rows(first, last):
@@ -49,22 +47,16 @@ def test_a_silence_must_outlast_the_baselines_own():
     settings = {"window": "day", "settle": "0"}
     weekends = [no_rows(saturday, saturday + 1) for saturday in (-9, -2, 5)]
     assert story(*weekends, baseline=14, settings=settings) == []
-    assert story(*weekends, no_rows(12, 15), baseline=14, settings=settings) == [
-        ("no_new_rows", "all", 15, None)
-    ]
+    assert story(*weekends, no_rows(12, 15), baseline=14, settings=settings) == [("no_new_rows", "all", 15, None)]
 
 
 def test_low_volume_holds_nothing_back():
-    assert story(Change(share_times(0.1)), Change(score_shift(1.5), "A", first=2)) == [
-        ("drift", "A", 3, None)
-    ]
+    assert story(Change(share_times(0.1)), Change(score_shift(1.5), "A", first=2)) == [("drift", "A", 3, None)]
 
 
 def test_constant_scores_hold_back_drift_and_limits_even_afterwards():
     settings = {"alerts": {"limits": {"auroc": {"min": 0.7}}}}
-    assert story(Change(constant_scores, first=2, last=4), settings=settings) == [
-        ("constant_scores", "all", 3, 6)
-    ]
+    assert story(Change(constant_scores, first=2, last=4), settings=settings) == [("constant_scores", "all", 3, 6)]
 
 
 def test_scores_that_were_always_nearly_constant_are_no_fault():
@@ -73,9 +65,7 @@ def test_scores_that_were_always_nearly_constant_are_no_fault():
 
 @pytest.mark.parametrize("race", [None, "C"])
 def test_a_fall_in_coverage_holds_back_the_drift_that_it_would_fake(race):
-    assert story(Change(labels_lost(0.7, 0.0), race, first=2, last=6)) == [
-        ("label_coverage", race or "all", 3, 9)
-    ]
+    assert story(Change(labels_lost(0.7, 0.0), race, first=2, last=6)) == [("label_coverage", race or "all", 3, 9)]
 
 
 def test_scores_and_other_groups_are_still_watched_while_labels_are_missing():
@@ -122,9 +112,7 @@ def limits(**bounds):
 
 
 def test_a_limit_opens_when_the_breach_is_shown_and_resolves_when_it_is_shown_kept():
-    told = story(
-        Change(score_shift(1), "D", first=2, last=5), rows=50_000, settings=limits(**{"gap/fpr": 0.15})
-    )
+    told = story(Change(score_shift(1), "D", first=2, last=5), rows=50_000, settings=limits(**{"gap/fpr": 0.15}))
     assert [each for each in told if each[0] != "drift"] == [("gap/fpr", "D", 3, 7)]
 
 

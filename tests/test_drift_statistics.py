@@ -20,10 +20,7 @@ def test_the_limit_keeps_new_alarms_within_the_chance_without_wasting_it():
 def test_area_and_tilt_have_the_variances_that_they_claim():
     random, bins = np.random.default_rng(1), np.linspace(-4, 5, 60)
     shapes = [np.exp(-(((bins - mean) / spread) ** 2) / 2) for mean, spread in ((0, 1), (1, 1.4))]
-    draws = [
-        np.array([random.multinomial(400, shape / shape.sum()) for shape in shapes], float)
-        for _ in range(2_000)
-    ]
+    draws = [np.array([random.multinomial(400, shape / shape.sum()) for shape in shapes], float) for _ in range(2_000)]
     values, variances = np.array([area_and_tilt(draw, draw) for draw in draws]).swapaxes(0, 1)
     assert variances.mean(axis=0) == pytest.approx(values.var(axis=0), rel=0.12)
     expected = roc_auc_score(np.repeat([0, 1], 60), np.tile(bins, 2), sample_weight=draws[0].ravel())

@@ -80,14 +80,10 @@ def test_a_change_below_min_change_raises_nothing_however_sure():
 
 
 def test_a_larger_budget_is_spent():
-    assert (
-        sum(cases.false_alarms(World(500, settings={"alerts": {"false_alarms_per_year": 20}}), range(4))) >= 4
-    )
+    assert sum(cases.false_alarms(World(500, settings={"alerts": {"false_alarms_per_year": 20}}), range(4))) >= 4
 
 
 def test_weights_and_ranks_without_a_decision_are_watched():
-    world = World(
-        20_000, 6, changes=[Change(RATE, "C")], negatives_weight=10, settings={"score_type": "rank"}
-    )
+    world = World(20_000, 6, changes=[Change(RATE, "C")], negatives_weight=10, settings={"score_type": "rank"})
     (alert,) = assess(world.draw(1).history(), world.config, State())[0].alerts
     assert (alert.group, alert.causes, alert.criteria) == ("C", ("base_rate_drift",), ("sufficiency",))

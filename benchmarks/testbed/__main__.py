@@ -38,9 +38,7 @@ def main() -> None:
 
     shares = ("right_cause", "wrong_cause", "placed_at_once", "one_alert")
     headings = ("right cause", "ever a wrong cause", "right group at once", "one alert, right group")
-    for name in chosen(
-        "changed", cases.CHANGED, "change", "caught", "delay: median, 90%", *headings, "start ±1"
-    ):
+    for name in chosen("changed", cases.CHANGED, "change", "caught", "delay: median, 90%", *headings, "start ±1"):
         outcomes = [cases.outcome(cases.CHANGED[name], seed) for seed in seeds(name)]
         delays = [each.delay for each in outcomes]
         _row(
@@ -51,9 +49,7 @@ def main() -> None:
             f"{np.mean([each.start_error <= 1 for each in outcomes]):.0%}",
         )
 
-    for name in chosen(
-        "ending", cases.ENDING, "change", "to resolve: median, 90%", "one alert, resolved within 4"
-    ):
+    for name in chosen("ending", cases.ENDING, "change", "to resolve: median, 90%", "one alert, resolved within 4"):
         waits = [cases.windows_to_resolve(cases.ENDING[name], seed) for seed in seeds(name)]
         _row(name, _median_and_tail(waits), f"{np.mean(np.array(waits) <= 4):.1%}")
 

@@ -86,9 +86,7 @@ CHANGED = {
     "AUROC −0.05, scores spread": _case(weaker_ranking(0.05, same_spread=False), "roc_divergence"),
     "scores +0.3": _case(score_shift(0.3), "score_shift"),
     "scores stretched ×1.4": _case(score_shift(0, 1.4), "score_shift"),
-    "1% outcome doubles, 20,000 rows": _case(
-        rate_times(2), "base_rate_drift", world=World(20_000, races=RARE)
-    ),
+    "1% outcome doubles, 20,000 rows": _case(rate_times(2), "base_rate_drift", world=World(20_000, races=RARE)),
     "ROC reshaped, 20,000 rows": _case(reshaped_roc(1.5), "roc_divergence", world=World(20_000)),
     "reference: label shift +0.05": _case(label_shift(0.05), "base_rate_drift", "A"),
     "reference: AUROC −0.05": _case(weaker_ranking(0.05), "roc_divergence", "A"),
@@ -97,9 +95,7 @@ CHANGED = {
     "one sex: case mix +0.3": _case(case_mix(0.3), "base_rate_drift", None, "F"),
     "everyone: label shift +0.05": _case(label_shift(0.05), "base_rate_drift", None),
     "everyone: scores +0.5, 200,000 rows": _case(score_shift(0.5), "score_shift", None, world=World(200_000)),
-    "label shift +0.08, wobble": _case(
-        label_shift(0.08), "base_rate_drift", world=World(50_000, wobble=0.05)
-    ),
+    "label shift +0.08, wobble": _case(label_shift(0.08), "base_rate_drift", world=World(50_000, wobble=0.05)),
     "label shift +0.05, common wobble": _case(
         label_shift(0.05), "base_rate_drift", world=World(50_000, common_wobble=0.1)
     ),

@@ -29,8 +29,7 @@ Effect = Callable[[Floats], Floats]
 def _smeared(joint: Floats, centres: Floats, noise: float) -> Floats:
     """Each score moves to its centre, plus normal noise."""
     moved = [
-        np.diff(np.interp(EDGES, np.interp(EDGES, LOGITS, centres), np.append(0, np.cumsum(row))))
-        for row in joint
+        np.diff(np.interp(EDGES, np.interp(EDGES, LOGITS, centres), np.append(0, np.cumsum(row)))) for row in joint
     ]
     kernel = np.exp(-((np.arange(-1000, 1001) * STEP / max(noise, 1e-9)) ** 2) / 2)
     return np.array([np.convolve(row, kernel / kernel.sum(), "same") for row in moved])
@@ -108,10 +107,7 @@ def reshaped_roc(ratio: float) -> Effect:
         (low, narrow), wide = _moments(joint[0]), _moments(joint[1])[1] * ratio
         high = low + ndtri(auroc(joint)) * np.hypot(narrow, wide)
         fine = np.linspace(-20, 20, 8001)
-        below = (
-            np.stack([ndtr((fine - low) / narrow), ndtr((fine - high) / wide)])
-            * joint[:2].sum(axis=1)[:, None]
-        )
+        below = np.stack([ndtr((fine - low) / narrow), ndtr((fine - high) / wide)]) * joint[:2].sum(axis=1)[:, None]
         # Scores are mapped back, in order, onto the distribution that they had.
         ranks = np.append(0, np.cumsum(joint.sum(axis=0)))
         classes = [np.diff(np.interp(ranks, below.sum(axis=0), each)) for each in below]
@@ -196,13 +192,9 @@ class World:
         cuts = np.array([expit(mean + SPREAD * ndtri(tiles)) for _, mean in self.races.values()])
         stratum = np.repeat(np.arange(len(cuts)), 64)
         rows = np.array([share for share, _ in self.races.values()])[stratum]
-        bins = grid.for_quantiles(stratum, cuts[:, :-1].ravel(), cuts[:, 1:].ravel(), rows, True).bins(
-            expit(LOGITS)
-        )
+        bins = grid.for_quantiles(stratum, cuts[:, :-1].ravel(), cuts[:, 1:].ravel(), rows, True).bins(expit(LOGITS))
         threshold = self.config.spec.threshold
-        return np.unique(
-            bins * 2 + (threshold is not None and expit(LOGITS) >= threshold), return_inverse=True
-        )
+        return np.unique(bins * 2 + (threshold is not None and expit(LOGITS) >= threshold), return_inverse=True)
 
     @cached_property
     def _regimes(self) -> list[tuple[list[int], Floats]]:
@@ -243,18 +235,12 @@ class World:
                 expected[:, 0] = labelled - expected[:, 1]
             counts = random.poisson(expected / weights[:, None])
             at = cell, label, slot = np.nonzero(counts)
-            keys.append(
-                [np.full(len(cell), self.first + window), cell, slots[slot] // 2, label, slots[slot] % 2]
-            )
+            keys.append([np.full(len(cell), self.first + window), cell, slots[slot] // 2, label, slots[slot] % 2])
             moments = regime[:, cell, label, slot]
             rows, weight = counts[at], weights[label]
             scores = moments[1:] / moments[0] * rows * weight
-            sums.append(
-                [rows, *scores, rows * weight, rows * weight**2][: 3 if self.negatives_weight == 1 else 5]
-            )
-        return Log(
-            self, Tally(("race", "sex"), self.cells, np.hstack(keys).astype(np.int32), np.hstack(sums))
-        )
+            sums.append([rows, *scores, rows * weight, rows * weight**2][: 3 if self.negatives_weight == 1 else 5])
+        return Log(self, Tally(("race", "sex"), self.cells, np.hstack(keys).astype(np.int32), np.hstack(sums)))
 
 
 @dataclass(frozen=True)
@@ -276,9 +262,7 @@ class Log:
         known, period = self.tally.between(-(2**30), ended), config.baseline_windows
         rows = {window: rows for window, rows in self.rows.items() if window <= ended}
         baseline = known.between(period.start, period.stop - 1)
-        history = History(
-            config.spec, config.spec.calendar.end(ended), ended, baseline, period, known.between, rows
-        )
+        history = History(config.spec, config.spec.calendar.end(ended), ended, baseline, period, known.between, rows)
         if period:
             return history
         # A validation set stands for the baseline: the rows before the first monitored window.

@@ -18,9 +18,7 @@ class Ledger:
     def __init__(self, alerts: Iterable[Alert], config: Config) -> None:
         self._config, self._label = config, config.spec.calendar.label
         self._resolved = [alert for alert in alerts if not alert.is_open]
-        self.open = {
-            (alert.check, (alert.attribute, alert.group)): alert for alert in alerts if alert.is_open
-        }
+        self.open = {(alert.check, (alert.attribute, alert.group)): alert for alert in alerts if alert.is_open}
 
     @property
     def alerts(self) -> tuple[Alert, ...]:
@@ -37,11 +35,7 @@ class Ledger:
             self.put(self._draft(finding), keep_since=finding.incident is None)
         if not finding.breach:
             within = finding.incident and finding.incident.within
-            note = (
-                f"It no longer differs from the rest of {name_of(within)}, which has an alert."
-                if within
-                else ""
-            )
+            note = f"It no longer differs from the rest of {name_of(within)}, which has an alert." if within else ""
             self.resolve(*place, finding.window, note)
 
     def put(self, draft: Alert, keep_since: bool) -> None:
@@ -68,9 +62,7 @@ class Ledger:
 
     def resolve(self, check: str, subject: Subject, window: int, note: str = "") -> None:
         if alert := self.open.pop((check, subject), None):
-            self._resolved.append(
-                replace(alert, resolved=max(self._label(window), alert.opened), closing_note=note)
-            )
+            self._resolved.append(replace(alert, resolved=max(self._label(window), alert.opened), closing_note=note))
 
     def _draft(self, finding: Finding) -> Alert:
         spec, incident = self._config.spec, finding.incident

@@ -27,9 +27,7 @@ _LONGEST_FAULT = 1_500
 _EXPLAINED = "It does not hold under the new baseline or settings."
 
 
-def assess(
-    history: History, config: Config, state: State, *, input_ok: bool = True
-) -> tuple[State, list[Event]]:
+def assess(history: History, config: Config, state: State, *, input_ok: bool = True) -> tuple[State, list[Event]]:
     """Takes in the windows that are new. How they are split into passes makes no difference to the alerts."""
     if state.as_of is not None and history.as_of < state.as_of:
         return state, []
@@ -45,15 +43,11 @@ def assess(
     return _announce(assessed, ledger.alerts, history.as_of)
 
 
-def raise_fault(
-    state: State, config: Config, check: str, message: str, now: datetime
-) -> tuple[State, list[Event]]:
+def raise_fault(state: State, config: Config, check: str, message: str, now: datetime) -> tuple[State, list[Event]]:
     """A data alert for a pass that could not do its work. The next good pass resolves it."""
     window, ledger = config.spec.calendar.last_ended(now), Ledger(state.alerts, config)
     check = check if check in FAULTS else "unusable_input"
-    ledger.record(
-        Finding("data", check, POPULATION, window, True, window, FAULTS[check], message[:_LONGEST_FAULT])
-    )
+    ledger.record(Finding("data", check, POPULATION, window, True, window, FAULTS[check], message[:_LONGEST_FAULT]))
     return _announce(state, ledger.alerts, now)
 
 
@@ -64,9 +58,7 @@ def silence(state: State, key_or_id: str, until: datetime | None) -> State:
     if not keys:
         known = list(dict.fromkeys(alert.key for alert in sorted(state.alerts, key=lambda a: not a.is_open)))
         hint = (
-            f"{did_you_mean(wanted, known)} The keys are {', '.join(known[:20])}."
-            if known
-            else " There are none yet."
+            f"{did_you_mean(wanted, known)} The keys are {', '.join(known[:20])}." if known else " There are none yet."
         )
         raise FairmonError(f"No alert has the key or id {wanted!r}.{hint}")
     if until is not None and until.tzinfo is None:

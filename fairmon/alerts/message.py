@@ -57,9 +57,7 @@ def _latest(events: Sequence[Event]) -> list[Event]:
 
 def _headline(events: Sequence[Event]) -> str:
     first = events[0]
-    title = (
-        first.alert.title if first.reason == "opened" else f"{_HEADINGS[first.reason]}: {first.alert.title}"
-    )
+    title = first.alert.title if first.reason == "opened" else f"{_HEADINGS[first.reason]}: {first.alert.title}"
     if len(events) == 1:
         return title
     counts = Counter(event.reason for event in events)

@@ -146,9 +146,7 @@ def _base_rate_drift(incident: Incident, them: str) -> tuple[str, str]:
             f"Check how outcomes are recorded, and who has been joining {them}.",
         )
     if followed:
-        choice = (
-            " Equal error rates would now cost calibration, so decide which to keep, and disclose the gap."
-        )
+        choice = " Equal error rates would now cost calibration, so decide which to keep, and disclose the gap."
         return (
             "The scores followed the outcomes (case mix): different people are arriving, and a score means "
             "what it did.",
@@ -165,8 +163,7 @@ def _roc_divergence(moves: Mapping[str, Move], them: str) -> tuple[str, str]:
     auroc = moves.get("auroc")
     if auroc is None or not auroc.shown(2.0, 0.5):
         return (
-            "The ROC curve changed shape at about the same AUROC: some thresholds now do better, and others "
-            "worse.",
+            "The ROC curve changed shape at about the same AUROC: some thresholds now do better, and others worse.",
             f"Compare the curves at your threshold, and look for a feature that changed for part of {them}.",
         )
     if auroc.change > 0:
@@ -189,9 +186,7 @@ def _unknown(incident: Incident, spec: Spec, them: str) -> tuple[str, str]:
             "The cause is not yet known. The decisions moved, and the scores are not shown to have.",
             "Look for a new threshold, rule or override between the score and the decision.",
         )
-    waiting = (
-        "the outcomes are not in yet" if "labels" not in incident.accounts else "more than one still fits"
-    )
+    waiting = "the outcomes are not in yet" if "labels" not in incident.accounts else "more than one still fits"
     return (
         f"The cause is not yet known: {waiting}. A follow-up will name it.",
         f"Check for a release, a changed feature or a change in who joins {them}.",

@@ -32,11 +32,7 @@ def silences(scene: Scene, cursor: int | None) -> tuple[int | None, list[Finding
         # A stray row from long before the log began is not followed by a silence.
         if (cursor is not None and before < cursor) or rows < scene.fewest:
             continue
-        overdue = (
-            max(scene.first, calendar.window_at(calendar.end(before) + allowed))
-            if after > before + 1
-            else after
-        )
+        overdue = max(scene.first, calendar.window_at(calendar.end(before) + allowed)) if after > before + 1 else after
         if overdue < after:
             detail = (
                 f"The log has no rows after the {calendar.unit} of {calendar.label(before)}, so nothing is "

@@ -159,9 +159,7 @@ class _Curves:
             return {}
         before, change = self._baseline[0], now[0] - self._baseline[0]
         # With a few dozen rows in a class, a high AUROC's own variance is too small to be trusted.
-        error = np.sqrt(
-            np.maximum(now[1], self._baseline[1] * self._baseline[2] / now[2]) + self._baseline[1]
-        )
+        error = np.sqrt(np.maximum(now[1], self._baseline[1] * self._baseline[2] / now[2]) + self._baseline[1])
         error = np.maximum(error, 1e-9)
         # The curve is taken to wobble as the ranking signal does.
         damping = min(1.0, abs(ranking.z * ranking.error / ranking.change)) if ranking.change else 1.0

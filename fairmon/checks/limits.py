@@ -32,9 +32,7 @@ class _Verdict:
     detail: str = ""
 
 
-def review_limits(
-    scene: Scene, memory: LimitMemory, holds: Sequence[Hold]
-) -> tuple[LimitMemory, list[Finding]]:
+def review_limits(scene: Scene, memory: LimitMemory, holds: Sequence[Hold]) -> tuple[LimitMemory, list[Finding]]:
     history, limits = scene.history, scene.config.alerts.limits
     breached, cleared = dict.fromkeys(memory.breached), {(name, who): at for name, who, at in memory.cleared}
     cursors: dict[Source, int | None] = {"scores": memory.scores, "labels": memory.labels}
@@ -73,9 +71,7 @@ def _metric(name: str) -> Metric:
     return GAPS[name.removeprefix("gap/")] if name.startswith("gap/") else METRICS[name]
 
 
-def _is_held(
-    scene: Scene, holds: Sequence[Hold], source: Source, subject: Subject, first: int, last: int
-) -> bool:
+def _is_held(scene: Scene, holds: Sequence[Hold], source: Source, subject: Subject, first: int, last: int) -> bool:
     return any(
         source in hold.sources
         and hold.check != "drift"
@@ -126,9 +122,7 @@ def _blocks(scene: Scene, ends: list[int], starts: dict[int, int]) -> Iterator[T
             yield complete
 
 
-def _judge(
-    scene: Scene, panel: Panel, name: str, starts: dict[int, int], stretch: float
-) -> Iterator[_Verdict]:
+def _judge(scene: Scene, panel: Panel, name: str, starts: dict[int, int], stretch: float) -> Iterator[_Verdict]:
     attribute, limit = panel.attribute, scene.config.alerts.limits[name]
     plain, is_gap = name.removeprefix("gap/"), name.startswith("gap/")
     if is_gap and attribute.reference is None:

@@ -71,9 +71,7 @@ def _partly_still(look: Look, cells: Bools, span: int, signal: int) -> bool:
     # With many small groups some look still by chance, so each must bring evidence of its own.
     still &= evidence >= _STOOD_STILL / 2 + 2 * np.log(np.bincount(attributes)[attributes])
     shares = np.bincount(attributes, ratio(weight, weight[0], 0.0) * still)
-    return bool(
-        np.any((shares >= _STILL_SHARE) & (np.bincount(attributes, evidence * still) >= _STOOD_STILL))
-    )
+    return bool(np.any((shares >= _STILL_SHARE) & (np.bincount(attributes, evidence * still) >= _STOOD_STILL)))
 
 
 def _best_overall(look: Look, twins: list[Subject], span: int, signal: int) -> Subject:

@@ -91,9 +91,7 @@ class Look:
         if sides.rest.any() and (drifting or self._wobble[0].any()):
             key = sides.rest.tobytes(), tuple(spans)
             if key not in self._others:
-                self._others[key] = self._shift(
-                    self.stream.area(sides.rest, whole_only=True), spans, drifting
-                )
+                self._others[key] = self._shift(self.stream.area(sides.rest, whole_only=True), spans, drifting)
             rest = self._others[key]
             others = rest.change, np.where(rest.rows > 0, rest.variance, _UNKNOWN)
         attribute = self.scene.attribute_of[[self.scene.number[sides.subject]]]

@@ -12,6 +12,7 @@ from fairmon.checks.scene import Scene
 from fairmon.checks.stream import Stream
 from fairmon.config import Config
 from fairmon.history import History
+from fairmon.stats.change import newer_share
 from fairmon.tally import UNLABELLED
 
 _TRUSTED_WINDOWS = 8
@@ -58,9 +59,7 @@ def sensitivity(history: History, config: Config) -> list[Sensitivity]:
         elif len(figures) < 3:
             reason = "too few rows, positives or negatives to show even a large change"
         results.append(
-            Sensitivity(
-                *subject, figures.get("base_rate"), figures.get("auroc"), figures.get("scores"), reason
-            )
+            Sensitivity(*subject, figures.get("base_rate"), figures.get("auroc"), figures.get("scores"), reason)
         )
     return results
 
@@ -68,7 +67,8 @@ def sensitivity(history: History, config: Config) -> list[Sensitivity]:
 def _reach(stream: Stream, names: dict[str, str], found: list[dict[str, Detectable]]) -> None:
     scene = stream.scene
     area, spans = stream.area(scene.familiar), np.array(scene.spans)
-    sums = stream.baseline[area.cells] * (spans * _window_share(scene))[:, None]
+    share = _window_share(scene)
+    sums = stream.baseline[area.cells] * (spans * share)[:, None]
     shift = area.comparison.shift(sums, 1 / spans[None])
     attributes = scene.attribute_of[area.groups]
     wobble = stream.baseline_wobble[attributes]
@@ -79,12 +79,11 @@ def _reach(stream: Stream, names: dict[str, str], found: list[dict[str, Detectab
         size: Floats = limit * error[:, :, signal]
         least, usable = area.least[:, :, signal], shift.rows[:, :, signal] >= scene.fewest
         if name == "base_rate":
-            # The test uses the changed rate's variance where that is larger, as it is when a rare one rises.
-            rarer, per_variance = np.minimum(level, 1 - level), size**2 / shift.row_variance[:, :, signal]
-            lean = per_variance * (0.5 - rarer)
-            size = np.maximum(
-                size, (lean + np.sqrt(lean**2 + (1 + per_variance) * size**2)) / (1 + per_variance)
-            )
+            # A rare rate that rises varies more, and the test allows for part of that.
+            part = newer_share(spans * share, np.ones(1))
+            growth = part * size**2 / shift.row_variance[:, :, signal]
+            lean = growth * np.abs(0.5 - level)
+            size = np.maximum(size, (lean + np.sqrt(lean**2 + (1 + growth) * size**2)) / (1 + growth))
         if name == "auroc":
             rate = area.levels[:, :, stream.names.index("base_rate")]
             size, least = (ratio(each, rate * (1 - rate), np.inf) for each in (size, least))
@@ -111,14 +110,9 @@ def baseline_notes(history: History, config: Config) -> list[str]:
     scene, period, baseline = Scene(history, config), history.baseline_windows, history.baseline
     calendar, unit = scene.calendar, scene.calendar.unit
     if period and history.ended < period[-1]:
-        return [
-            f"The baseline is not complete: drift is watched from the {unit} of "
-            f"{calendar.label(period.stop)}."
-        ]
+        return [f"The baseline is not complete: drift is watched from the {unit} of {calendar.label(period.stop)}."]
     if not len(baseline):
-        return [
-            "The baseline has no rows, so drift cannot be watched. Set it to a period that the log covers."
-        ]
+        return ["The baseline has no rows, so drift cannot be watched. Set it to a period that the log covers."]
     notes = []
     rarer = min(baseline.count[baseline.label == label].sum() for label in (0, 1))
     if period and history.final < period[-1]:
@@ -146,10 +140,7 @@ def baseline_notes(history: History, config: Config) -> list[str]:
             f"exceed the budget until the log has {count_of(_TRUSTED_WINDOWS, unit)}."
         )
     single = [len(history.attributes[index].columns) == 1 for index in scene.attribute_of]
-    blind = [
-        name_of(scene.subjects[index])
-        for index in np.flatnonzero(single & (scene.baseline_rows < scene.fewest))
-    ]
+    blind = [name_of(scene.subjects[index]) for index in np.flatnonzero(single & (scene.baseline_rows < scene.fewest))]
     if blind:
         listed = joined(blind if len(blind) <= 6 else [*blind[:5], f"{len(blind) - 5:,} more"])
         notes.append(f"Not watched for drift, with fewer than {scene.fewest} rows in the baseline: {listed}.")

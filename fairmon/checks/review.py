@@ -114,9 +114,7 @@ class _Run:
         if self._scene.history.rows[window].unlabelled or uneven or self._watches["label_coverage"].incidents:
             yield from self._watch("label_coverage", self._look("coverage", window))
             # A fall has its own alert, so its rows are left out here.
-            falls = [
-                replace(hold, sources=("coverage",)) for hold in self.holds if hold.check == "label_coverage"
-            ]
+            falls = [replace(hold, sources=("coverage",)) for hold in self.holds if hold.check == "label_coverage"]
             for finding in data.uneven_labels(Look(self._streams["coverage"], window, falls), uneven):
                 yield from self._noted(finding)
         yield from self._watch("drift", self._look("labels", window))
@@ -140,9 +138,7 @@ class _Run:
             self._hold_for(check, before, incident, last)
             formerly = before.subject if before and before.subject != incident.subject else None
             window = look.window if last is None else last
-            yield Finding(
-                kind, check, incident.subject, window, not over, incident.since, "", "", incident, formerly
-            )
+            yield Finding(kind, check, incident.subject, window, not over, incident.since, "", "", incident, formerly)
 
     def _hold_for(self, check: str, before: Incident | None, incident: Incident, last: int | None) -> None:
         hold = Hold(check, incident.subject, _BOTH, incident.since, incident.opened, last)

@@ -48,9 +48,7 @@ class Watch:
         return [*zip(earlier, incidents, strict=False), *((None, new) for new in incidents[len(earlier) :])]
 
     def _territory(self, but: int | None = None) -> Territory:
-        return Territory(
-            self.scene, [each.subject for index, each in enumerate(self.incidents) if index != but]
-        )
+        return Territory(self.scene, [each.subject for index, each in enumerate(self.incidents) if index != but])
 
     def _search(self, look: Look) -> Incident | None:
         scene, stream, others = self.scene, look.stream, self._territory()
@@ -68,9 +66,7 @@ class Watch:
             seen_in = scene.subjects[reading.area.groups[row]]
             subject = locate(look, reading, span, signal, seen_in, barred, stay=False)
             since = onset(look, others.sides(subject), signal, look.window)
-            return Incident(
-                subject, since, look.window, {stream.source: _peak(look, reading, subject, span, signal)}
-            )
+            return Incident(subject, since, look.window, {stream.source: _peak(look, reading, subject, span, signal)})
         return None
 
     def _widens(self, found: Incident, part: Incident, look: Look) -> bool:
@@ -84,8 +80,7 @@ class Watch:
         reading = look.whole(others.sides(found.subject), [min(look.reach, look.window - found.since + 1)])
         at = (0, 0, _index(peak, look))
         return bool(
-            abs(reading.z[at]) >= _QUIET
-            and peak.change**2 / 2 <= reading.own[at] * peak.change <= 2 * peak.change**2
+            abs(reading.z[at]) >= _QUIET and peak.change**2 / 2 <= reading.own[at] * peak.change <= 2 * peak.change**2
         )
 
     def _correct(self, incident: Incident, others: Territory, look: Look) -> Incident:
@@ -114,9 +109,7 @@ class Watch:
         since = onset(look, others.sides(subject), signal, incident.opened)
         if subject == incident.subject:
             return replace(incident, since=since)
-        return Incident(
-            subject, since, incident.opened, {stream.source: _peak(look, reading, subject, 0, signal)}
-        )
+        return Incident(subject, since, incident.opened, {stream.source: _peak(look, reading, subject, 0, signal)})
 
     def _follow(self, incident: Incident, others: Territory, look: Look) -> Incident:
         stream, source = look.stream, look.stream.source
@@ -131,7 +124,8 @@ class Watch:
 
         # The figures are those since the start, unless a further cause shows only in the newest windows.
         causes = [signal.is_cause for signal in stream.signals]
-        newer = strength * (strength[-1] < 1) * causes if age > 0 else strength
+        grown = np.abs(reading.own[0]) > 1.5 * np.abs(reading.own[0, -1])
+        newer = strength * (strength[-1] < 1) * grown * causes if age > 0 else strength
         span = int(np.argmax(newer.max(axis=1))) if newer.max() >= 1 else len(spans) - 1
         peak = incident.peaks.get(source)
         if strength[span].max() >= 1:

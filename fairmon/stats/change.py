@@ -79,8 +79,7 @@ class Comparison:
         before = (expected + lumped * self._lump_mean) * scale
         change = now[:, TOTAL] * scale - before
         usual = np.maximum(self._row_variance, within * scale)  # the mix may now favour cells that vary more
-        # With this much of a larger variance, z stays under the likelihood ratio's even for rare events.
-        newer = 1.0 if changed else (1 + ratio(now[:, ROWS], now[:, ROWS] + self.baseline[:, ROWS], 0.0)) / 3
+        newer = 1.0 if changed else newer_share(now[:, ROWS], self.baseline[:, ROWS])
         row_variance = usual + newer * np.maximum(_row_variance(now) - usual, 0.0)
         row_variance = np.maximum(row_variance, change**2 / 4 + _TINY)  # for two constant samples
         span_variance = row_variance * _noise(now)
@@ -94,6 +93,11 @@ class Comparison:
             variance=span_variance + row_variance * (noise + lumped**2 * self._lump_noise) * scale**2,
             blur=blurred * scale + self._baseline_blur,
         )
+
+
+def newer_share(rows: Floats, baseline_rows: Floats) -> Floats:
+    """How much of a rise in variance to allow for, so that z is not overstated even for rare events."""
+    return (1 + ratio(rows, rows + baseline_rows, 0.0)) / 3
 
 
 def remainder(shift: Shift, variance: Floats) -> tuple[Floats, Floats]:
