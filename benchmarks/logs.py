@@ -16,7 +16,7 @@ def simulated(rows, weeks=52, groups=None, suffix="parquet", columns="time, scor
     DATA.mkdir(exist_ok=True)
 
     def uniform(stream):
-        return f"((hash(id * 8 + {stream}) >> 11) + 0.5) / 9007199254740992"
+        return f"((hash(id * 8 + {stream}) >> 11)::DOUBLE + 0.5) / 9007199254740992e0"
 
     share = uniform(0)
     race = f"1 + ({share} > 0.55)::INT + ({share} > 0.75)::INT + ({share} > 0.90)::INT + ({share} > 0.97)::INT"

@@ -1,6 +1,7 @@
 """A monitor's definition, validated."""
 
 import re
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +36,9 @@ def parse_duration(text: object) -> timedelta:
 def parse_moment(text: object) -> datetime:
     if isinstance(text, date):
         text = text.isoformat()
+    for spelled in ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"):
+        with suppress(ValueError):
+            text = datetime.strptime(re.sub(r"[-,. ]+", " ", str(text).strip()), spelled).isoformat()
     padded = re.sub(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", str(text).strip())
     try:
         moment = datetime.fromisoformat(padded.upper())

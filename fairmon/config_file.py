@@ -57,7 +57,9 @@ def _parse(file: Path) -> Any:
             raise FairmonError(f"{file} is too large to be a config. For a log, use `fairmon audit` or `fairmon init`.")
         text, _ = webencodings.decode(file.read_bytes(), "utf-8", errors="strict")
         # Editors indent with tabs, and web pages with no-break spaces; YAML takes neither.
-        return yaml.load(text.replace("\xa0", " ").expandtabs(4), _TextLoader)
+        text = text.replace("\xa0", " ")
+        indent = min(map(len, re.findall(r"^ +(?=\w)", text, re.MULTILINE)), default=2)
+        return yaml.load(text.expandtabs(indent), _TextLoader)
     except OSError as error:
         raise FairmonError(
             f"The config {file} cannot be read: {error.strerror}. `fairmon init LOG` writes one."

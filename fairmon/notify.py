@@ -2,7 +2,6 @@
 
 import logging
 import re
-import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,7 +35,7 @@ def send(config: Config, channel: str, title: str, body: str) -> str | None:
     """Why it failed, or None."""
     if not (url := config.notify.get(channel)):
         lines = [textwrap.fill(line, 100) for line in printable(f"{title}\n\n{body}\n").split("\n")]
-        print("\n".join(lines), file=sys.stderr, flush=True)
+        print("\n".join(lines), flush=True)
         return None
     with _apprise_log(url) as complaints:
         import apprise

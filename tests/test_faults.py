@@ -111,7 +111,7 @@ def test_a_store_of_every_release_opens_whole_and_goes_on(folder, tmp_path):
 
     weekly_log(weeks=1, rows=400, changed_from=0, start="2025-04-14").to_parquet(config.parent / "log.parquet")
     done = cli("run", config, "--as-of", "2025-04-21")
-    assert expected["alerts"][0]["id"] in done.stderr  # the message that was owed
+    assert expected["alerts"][0]["id"] in done.stdout  # the message that was owed
     assert stored(config)[0].total_rows.read == expected["rows"]["read"] + 400
     assert [alert["id"] for alert in cli_json("alerts", config)["alerts"]] == [alert["id"] for alert in alerts]
 

@@ -290,3 +290,12 @@ def test_partitions_by_another_date_are_not_skipped(tmp_path):
     for as_of in ("2025-03-10", "2025-03-24"):
         fairmon.run(config, as_of=as_of)
     assert stored(config)[0].total_rows.read == 3_300
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_a_later_pass_finds_the_new_rows_of_an_epoch_column(unit, tmp_path):
+    log = weekly_log(weeks=11, rows=100)
+    config = monitor(tmp_path, log.assign(time=log.time.astype(f"datetime64[{unit}]").astype("int64")))
+    for as_of in ("2025-03-10", "2025-03-24"):
+        fairmon.run(config, as_of=as_of)
+    assert stored(config)[0].total_rows.read == 1_100

@@ -67,6 +67,7 @@ SPELLINGS = {
     "exponents": changed(score=LOG.score.map("{:.8E}".format)),
     "percent": changed(score=LOG.score.map("{:.4%}".format)),
     "group case": changed(sex=LOG.sex.where(LOG.index % 7 > 0, LOG.sex.str.upper() + " ")),
+    "full width": CLEAN.replace(",0.", ",\uff10\uff0e", 1).replace("Male", "\uff2dale.", 1),
     "day first": times("%d/%m/%Y %H:%M:%S"),
     "day first with dots": times("%d.%m.%y %H:%M"),
     "month first": times("%m/%d/%Y %I:%M:%S %p"),

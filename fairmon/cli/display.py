@@ -68,7 +68,7 @@ def progress(what: str) -> Iterator[None]:
     from fairmon.progress import reporting
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task(what, total=None)
         with reporting(lambda doing, share: bar.update(task, description=doing, completed=share, total=1)):
             yield

@@ -1,5 +1,7 @@
 """`fairmon run` and `fairmon backtest`."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 from typer import Option
@@ -20,7 +22,7 @@ def run(
     """One pass, without Prefect: ingest, assess, deliver, publish."""
     from fairmon import monitor
 
-    with display.progress("Starting"):
+    with redirect_stdout(sys.stderr if as_json else sys.stdout), display.progress("Starting"):
         outcome = monitor.run(config, as_of=as_of, restate=restate)
     display.note(outcome.notes)
     display.show_alerts(outcome.alerts, as_json, in_full=False)

@@ -76,7 +76,12 @@ def not_before(column: Column, since: datetime) -> str | None:
     early = since.astimezone(UTC) - timedelta(days=1)  # more than any zone's offset
     if column.kind in ("wall", "instant"):
         return f"({column.sql} >= DATE '{early.date()}' OR {column.sql} IS NULL)"
-    return None
+    if column.kind not in ("integer", "number"):
+        return None
+    # An epoch number in any unit, as `_from_number` tells them apart.
+    epoch, value = int(early.timestamp()), column.sql
+    spans = [f"({value} >= {epoch * 10**unit} AND {value} < {10**end})" for unit, end in ((0, 11), (3, 14), (6, 17))]
+    return f"({' OR '.join(spans)} OR {value} >= {epoch * 10**9} OR {value} < {10**8} OR {value} IS NULL)"
 
 
 def _is_epoch(value: str) -> str:

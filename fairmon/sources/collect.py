@@ -115,17 +115,22 @@ def _name_cells(
         for cell in found:
             rows[cell[position]] += int(cell[-1])
         spelled = _tidy(list(rows))
-        # Of spellings that differ only in letter case, the one in use stands; else the most common.
-        usual = {cell[position].casefold(): cell[position] for cell in known}
+        # Of spellings that are alike, the one in use stands; else the most common.
+        usual = {_likeness(cell[position]): cell[position] for cell in known}
         for value, _ in rows.most_common():
-            usual.setdefault(spelled[value].casefold(), spelled[value])
-        names.append({value: usual[name.casefold()] for value, name in spelled.items()})
-        if merged := sorted({usual[name.casefold()] for name in spelled.values() if usual[name.casefold()] != name}):
-            notes.append(f"In {column!r}, other letter cases of {listing(merged)} were counted as the same group.")
+            usual.setdefault(_likeness(spelled[value]), spelled[value])
+        names.append({value: usual[_likeness(name)] for value, name in spelled.items()})
+        if merged := sorted({usual[_likeness(name)] for name in spelled.values() if usual[_likeness(name)] != name}):
+            notes.append(f"In {column!r}, other spellings of {listing(merged)} were counted as the same group.")
     number = {cell: index for index, cell in enumerate(known)}
     tidied = (tuple(name[value] for name, value in zip(names, cell, strict=False)) for cell in found)
     numbers = np.array([number.setdefault(cell, len(number)) for cell in tidied], np.int32)
     return tuple(number), numbers, notes
+
+
+def _likeness(name: str) -> str:
+    """Letter case, full-width letters and a closing full stop do not make another group."""
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".") or name
 
 
 def _tidy(values: Sequence[str | None]) -> dict[str | None, str]:

@@ -50,7 +50,7 @@ class Part:
             raise InputError(f"{self.title} has {len(found)} columns called {name!r}: rename all but one.")
         names = [column.name for column in self.columns if column.name]
         # Without a header the first row stands in for one, and its values are a person's.
-        has_header = not any(re.fullmatch(r"[-+]?\d*[.,]\d+|\d{4}-\d\d-\d\d.*", name) for name in names)
+        has_header = bool(names) and not any(re.fullmatch(r"[-+]?\d*[.,]\d+|\d{4}-\d\d-\d\d.*", name) for name in names)
         known = f"Its columns are {listing(names, 30)}." if has_header else "It seems to have no header row: add one."
         raise InputError(
             f"{self.title} has no column {name!r}, which is named as {setting}."

@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -90,10 +91,10 @@ class Readers:
         if "\0" in head:
             raise text.wrong_encoding(title, encoding)
         is_json = file.known_format == "json" or head.lstrip().startswith('{"')
-        if used != "utf-8" or is_json:  # DuckDB's JSON reader takes no byte-order mark
+        if used != "utf-8" or is_json:  # DuckDB's JSON reader takes no byte-order mark or lone CR
             with (path := self._scratch_file(file, "decoded")).open("w", encoding="utf-8", newline="") as copy:
-                copy.write(head)
-                copy.writelines(pieces)
+                whole = chain([head], pieces)
+                copy.writelines((piece.replace("\r", "\n") for piece in whole) if is_json else whole)
         if is_json:
             return (str(path), "json", head.lstrip().startswith("[")) if head.strip() else None
         if not (layout := text.find_layout(head, wanted)):

@@ -10,6 +10,8 @@ UNREADABLE = 3  # beside 0, 1 and UNLABELLED
 YES = ("1", "true", "yes", "y", "t")
 NO = ("0", "false", "no", "n", "f")
 BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "?", "\\n", "unknown", "pending")
+# No-break spaces, the minus sign, and full-width digits and point; and what each stands for.
+_TYPESET, _PLAIN = "\u00a0\u202f\u2212" + "".join(map(chr, range(0xFF10, 0xFF1A))) + "\uff0e", "  -0123456789."
 _THOUSANDS = {".": r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?", ",": r"[-+]?[1-9]\d{0,2}([. ']\d{3})+(,\d*)?"}
 
 
@@ -34,7 +36,7 @@ class Words:
 
 
 def trimmed(engine: Engine, column: Column) -> str:
-    return f"TRIM(REPLACE({engine.as_text(column.sql)}, '\u00a0', ' '))"
+    return f"TRIM(TRANSLATE({engine.as_text(column.sql)}, '{_TYPESET}', '{_PLAIN}'))"
 
 
 def is_blank(engine: Engine, column: Column) -> str:
@@ -68,7 +70,7 @@ def as_number(engine: Engine, column: Column, decimal: str | None) -> str:
         return f"CAST(CAST({column.sql} AS INTEGER) AS {engine.double})"
     if column.kind in ("integer", "float32", "number"):
         return f"CAST({column.sql} AS {engine.double})"
-    text = f"REPLACE(REPLACE({trimmed(engine, column)}, '\u2212', '-'), '\u202f', ' ')"
+    text = trimmed(engine, column)
     plain = text if decimal == "." else f"REPLACE({text}, ',', '.')"
     # "45.3%" is read as "45.3e-2", which gives the very same double as "0.453".
     spelled = engine.try_number(f"REPLACE(REPLACE({plain}, ' %', '%'), '%', 'e-2')")
