@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, TypeVar, get_args
 
 from fairmon.errors import FairmonError, did_you_mean, listing
@@ -53,8 +54,10 @@ def audit(
     """
     if window and not time:
         raise FairmonError("A window needs a time column: set time (--time).")
-    if threshold is not None and not math.isfinite(threshold):
+    if threshold is not None and not (isinstance(threshold, Real) and math.isfinite(threshold)):
         raise FairmonError("The threshold must be a finite number.")
+    if not isinstance(reference or {}, Mapping):
+        raise FairmonError("reference names a group for each column, such as {'race': 'White'}.")
     tolerances = (
         tolerance
         if isinstance(tolerance, Mapping)
@@ -108,7 +111,7 @@ def _group_name(group: object) -> str:
 
 
 def _attributes(groups: Any) -> tuple[tuple[tuple[str, ...], ...], dict[str, tuple[float, ...]]]:
-    bands = {}
+    bands: dict[str, tuple[float, ...]] = {}
 
     def column(entry: Any) -> str:
         if not isinstance(entry, Mapping):
@@ -119,10 +122,11 @@ def _attributes(groups: Any) -> tuple[tuple[tuple[str, ...], ...], dict[str, tup
             name, edges = "", []
         if not edges or edges != sorted(set(edges)) or not all(map(math.isfinite, edges)):
             raise FairmonError("Bands need a column and rising numbers, such as age with 25, 45, 65.")
-        bands[name] = tuple(edges)
+        if bands.setdefault(name, tuple(edges)) != tuple(edges):
+            raise FairmonError(f"Give {name!r} the same bands wherever it appears in groups.")
         return name
 
-    entries = [groups] if isinstance(groups, str | Mapping) else list(groups)
+    entries = [groups] if isinstance(groups, str | Mapping) else list(() if groups is None else groups)
     attributes = [tuple(map(column, entry if isinstance(entry, list | tuple) else [entry])) for entry in entries]
     if not attributes or not all(attributes):
         raise FairmonError("Name at least one group column, such as groups=['race'].")

@@ -251,9 +251,21 @@ class Config(Section):
             raise ValueError("labels.missing: negative needs labels.horizon, the time after which no event means 0")
         if self.baseline.source is None and not self.baseline_windows:
             raise ValueError(f"no whole {self.window} lies between baseline.start and baseline.end: widen the baseline")
-        if "gap/impact_ratio" in self.alerts.limits and not self.favourable:
-            raise ValueError("a limit on gap/impact_ratio needs favourable: positive or negative")
+        for name, limit in self.alerts.limits.items():
+            self._check_limit(name, limit)
         return self
+
+    def _check_limit(self, name: str, limit: Limit) -> None:
+        """A limit on what is never defined would stay silent for ever."""
+        metric = (METRICS | GAPS)[name.removeprefix("gap/")]
+        if metric.decision and not self.spec.has_decision:
+            raise ValueError(f"a limit on {name} needs a decision: set threshold or columns.decision")
+        if metric.probability and not self.spec.is_probability:
+            raise ValueError(f"a limit on {name} needs probabilities, and score_type is rank: take it out")
+        if name == "gap/impact_ratio" and not self.favourable:
+            raise ValueError("a limit on gap/impact_ratio needs favourable: positive or negative")
+        if name == "gap/impact_ratio" and limit.max is not None and limit.max < 1:
+            raise ValueError(f"equal rates would break this limit on gap/impact_ratio: write {{min: {limit.max:g}}}")
 
     @cached_property
     def spec(self) -> Spec:

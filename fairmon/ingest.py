@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+import numpy as np
+
 from fairmon.config import Config, Source
 from fairmon.errors import InputError, listing
 from fairmon.grid import Grid
-from fairmon.groups import lay_out
-from fairmon.history import Rows
+from fairmon.groups import MISSING, lay_out
+from fairmon.history import Rows, last_final
 from fairmon.series import Series, definition
 from fairmon.sources import rejects
 from fairmon.sources.collect import Reading
@@ -16,10 +18,11 @@ from fairmon.sources.log import Other, open_log
 from fairmon.sources.query import Query
 from fairmon.spec import Spec
 from fairmon.store import Store
-from fairmon.tally import Cell
+from fairmon.tally import Cell, Tally
 from fairmon.windows import POOLED
 
 SKIPPED = "in a window with too many rejects"
+_ERASED = 0.02  # a window that loses up to this share of its rows has had people erased, not aged out
 
 
 @dataclass(frozen=True)
@@ -54,16 +57,21 @@ def ingest(config: Config, store: Store, as_of: datetime, restate: datetime | No
     if config.baseline.source is not None:
         grid, validation = _read_validation_set(config, config.baseline.source, grid, cells)
         cells = validation.tally.cells
-    with open_log(config.source, spec, *_joins(config), as_of, first) as log:
+    negative = series.negative_label if series and not restate else None
+    with open_log(config.source, replace(spec, negative_label=negative), *_joins(config), as_of, first) as log:
         if grid:
             reading = log.read(grid, ended, cells)
         else:
             grid, reading = log.read_binned(config.baseline_windows, ended)
         if not reading.total.read and not reading.later and log.has_at_most(0):
             raise rejects.no_rows(log.query)
+        is_due = first is None and min(reading.rows, default=ended) <= last_final(spec, as_of)
+        rejects.require_matches(log.query, reading, labels_are_due=is_due)
+        negative = log.query.label_words.found_negative
         number = 1 + max((each.number for each in Series.all_in(store)), default=0)
         series = series or Series(number=number, definition=definition(spec), attributes=(), grid=grid, as_of=as_of)
-        windows = _sort_out(spec, reading.rows, stored, series.broken, ended, restated)
+        shrunk = _shrunk(config, store, series, reading, stored, restated)
+        windows = _sort_out(spec, reading.rows, stored, shrunk, series.broken, ended)
         untimed = _too_many_without_time(log.query, reading, series)
         fault = _too_many_in(log.query, reading, windows.broken) or untimed
     spoils_baseline = not stored and any(window in config.baseline_windows for window in windows.broken)
@@ -71,14 +79,16 @@ def ingest(config: Config, store: Store, as_of: datetime, restate: datetime | No
         raise fault
 
     series = series.model_copy(update={"as_of": as_of, "attributes": spec.attributes, "broken": windows.broken})
-    series.cells = reading.tally.cells
+    series.cells, series.negative_label = reading.tally.cells, negative
     if not untimed:
         # A later read may see only some of these rows, so the count never falls unless it is restated.
         known = {} if restate else series.timeless
         series.timeless = known | {why: max(n, known.get(why, 0)) for why, n in reading.timeless.rejected.items()}
     with store.transaction():
         changed = sum(store.save(series.number, w, reading.tally.between(w, w), reading.rows[w]) for w in windows.good)
-        for window in set(windows.skipped) - set(stored):
+        # Between good windows, a broken one is accounted for, so that it is not taken for a silence.
+        newest = max([*windows.good, *stored], default=POOLED)
+        for window in {*windows.skipped, *(w for w in windows.broken if w < newest)} - set(stored):
             rows = reading.rows[window]
             account = Rows(rejected={**rows.rejected, SKIPPED: rows.labelled + rows.unlabelled})
             store.save(series.number, window, reading.tally.select(slice(0)), account)
@@ -112,29 +122,47 @@ def _read_validation_set(
     return grid, reading
 
 
+def _shrunk(
+    config: Config, store: Store, series: Series, reading: Reading, stored: Mapping[int, Rows], restated: int | None
+) -> list[int]:
+    """Windows of which a source has since dropped rows, labels or attributes."""
+
+    def ungrouped(tally: Tally) -> float:
+        return float(tally.count[np.array([MISSING in cell for cell in tally.cells], bool)[tally.cell]].sum())
+
+    def has_shrunk(window: int) -> bool:
+        now, before = reading.rows[window], stored[window]
+        gained = now.read - before.read
+        if gained < 0 and not (now.labelled > before.labelled and -gained <= _ERASED * before.read):
+            return True
+        if config.attributes and before.labelled + before.unlabelled:
+            kept = store.load(
+                series.number, window, window, reading.tally.columns, series.cells, reading.tally.weighted
+            )
+            if ungrouped(reading.tally.between(window, window)) - ungrouped(kept) > max(gained, _ERASED * before.read):
+                return True
+        return now.labelled < before.labelled and now.unlabelled - before.unlabelled > max(gained, 0)
+
+    # A restatement may shrink any window but the one in which a source that drops old rows now begins.
+    candidates = list(reading.rows) if restated is None else [w for w in list(reading.rows)[:1] if w != restated]
+    return [window for window in candidates if window in stored and has_shrunk(window)]
+
+
 def _sort_out(
     spec: Spec,
     read: Mapping[int, Rows],
-    stored: Mapping[int, Rows],
+    stored: Collection[int],
+    shrunk: Sequence[int],
     was_broken: Mapping[int, int],
     ended: int,
-    restated: int | None,
 ) -> _Sorted:
     """A broken window is read again until it is mended, or a window that ended after it was found proves good."""
     # A lone stray row makes a window of its own, and no fault.
     bad = {w for w, rows in read.items() if rejects.is_broken(rows, spec) and (rows.read > 1 or not spec.max_rejected)}
     newest_good = max({*read, *stored} - bad, default=POOLED)
     broken = {w: found for w in sorted(bad) if (found := was_broken.get(w, ended)) >= newest_good}
-
-    def has_shrunk(window: int) -> bool:
-        # A restatement may shrink a window, but for the one in which a source that drops old rows now begins.
-        if window not in stored or (restated is not None and (window == restated or window > min(read))):
-            return False
-        gained = read[window].read - stored[window].read
-        return gained < 0 or read[window].unlabelled - stored[window].unlabelled > gained
-
-    shrunk = [window for window in read if window not in bad and has_shrunk(window)]
-    return _Sorted(sorted(set(read) - bad - set(shrunk)), shrunk, broken, sorted(bad - set(broken)))
+    good = sorted(set(read) - bad - set(shrunk))
+    return _Sorted(good, sorted(set(shrunk) - bad), broken, sorted(bad - set(broken)))
 
 
 def _too_many_in(query: Query, reading: Reading, broken: Collection[int]) -> InputError | None:
@@ -179,7 +207,7 @@ def _notes(spec: Spec, reading: Reading, windows: _Sorted, changed_keys: Sequenc
         yield f"Rejected rows: {', '.join(f'{reason}: {count:,}' for reason, count in rejected.items())}."
     if named := listing(map(spec.calendar.label, windows.shrunk), 3):
         yield (
-            f"The source now has fewer rows or labels for {named}, so the stored ones were kept. "
+            f"The source now has fewer rows, labels or attributes for {named}, so the stored ones were kept. "
             "If that is a correction, use --restate."
         )
     if named := listing(map(spec.calendar.label, windows.skipped), 3):

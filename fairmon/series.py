@@ -41,6 +41,7 @@ class Series(BaseModel):
     grid: Grid
     as_of: datetime  # of the last pass that read the source
     cells: tuple[Cell, ...] = ()
+    negative_label: str | None = None  # as first found beside `positive_label`
     timeless: dict[str, int] = {}  # rejected rows that belong to no window
     broken: dict[int, int] = {}  # windows with too many rejects → the newest ended window when each was found
 
@@ -78,11 +79,11 @@ class Series(BaseModel):
         return replace(spec, **settings)
 
     def first_unsettled(self, config: Config, stored: list[int]) -> int | None:
-        """Where the next read starts. Windows after the last rows stay open, since an export may lag."""
+        """Where the next read starts. The window of the last rows stays open, since an export may lag."""
         if not stored:
             return None
         settled = config.spec.calendar.last_ended(self.as_of - config.settle - (config.spec.horizon or timedelta()))
-        return min(settled + 1, stored[-1] + 1, *self.broken)
+        return min(settled + 1, stored[-1], *self.broken)
 
     def history(self, store: Store, config: Config) -> History | None:
         """None until a window with rows has ended."""

@@ -34,6 +34,7 @@ class Spec:
     score_type: ScoreType = "probability"
     threshold: float | None = 0.5
     positive_label: str | None = None
+    negative_label: str | None = None  # not a setting: what a monitor found on an earlier pass
     positive_decision: str | None = None
     favourable: Favourable | None = None
     where: str | None = None

@@ -1,6 +1,7 @@
 """The stages of a pass after ingest: assess, deliver, publish. Each leaves the store whole if it is cut short."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from importlib import import_module
 
@@ -42,7 +43,8 @@ def assess(config: Config, store: Store, fault: InputError | None = None) -> lis
         return [f"No {config.window} with rows has ended yet, so there is nothing to assess."]
 
     def change(state: alerts.State) -> tuple[alerts.State, list[alerts.Event]]:
-        state, events = alerts.assess(history, config, state, input_ok=fault is None)
+        # The pass has already refused to go back in time, unless the last one was dated in the future.
+        state, events = alerts.assess(history, config, replace(state, as_of=None), input_ok=fault is None)
         if fault:
             state, more = alerts.raise_fault(state, config, fault.check, redact(str(fault)), series.as_of)
             events = [*more, *events]

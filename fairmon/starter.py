@@ -28,6 +28,9 @@ _HINTS = {
     "label": r"label|outcome|target|actual|truth|true|default|recid|^y$",
     "group": r"rac|ethnic|sex|gender|(^|[_ ])age|relig|disab|^dis$|nation|nativ|marital|veteran|language|group",
 }
+# Names that say more than a hint does, and those that belong to a model's inputs.
+_SURE = {"time": r"scored|predict|timestamp", "score": r"prob|pred", "label": r"label|outcome|target|actual|tru|^y$"}
+_INPUTS = r"birth|dob|prior|previous|past|credit|fico"
 _BASELINE_WINDOWS = 13
 _ENOUGH_ROWS = 300  # in a window
 
@@ -52,6 +55,12 @@ class _Profile:
             "group": 2 <= self.distinct <= 20 or (is_hinted and is_numeric and "age" in self.name.lower()),
         }[role]
 
+    def rank(self, role: str) -> tuple[bool, ...]:
+        """Sorts the likeliest column first."""
+        is_sure = role in _SURE and re.search(_SURE[role], self.name, re.IGNORECASE)
+        is_input = role != "group" and re.search(_INPUTS, self.name, re.IGNORECASE)
+        return bool(is_input), role == "score" and not self.is_probability, not is_sure, not self.is_hinted(role)
+
     def is_hinted(self, role: str) -> bool:
         is_model_output = role == "label" and re.search(r"pred|decision", self.name, re.IGNORECASE)
         return bool(re.search(_HINTS[role], self.name, re.IGNORECASE)) and not is_model_output
@@ -73,9 +82,11 @@ def draft_config(
     if not any(profile.filled for profile in profiles.values()):
         raise FairmonError(f"{part.title} has a header but no rows. Point init at a log that has some.")
     columns: dict[str, str] = {}
+    others: dict[str, str] = {}
     for role, name in chosen.items():
         taken = {*columns.values(), *chosen.values(), *(groups or ())}
-        columns[role] = part.find(name, f"--{role}").name if name else _guess(role, profiles, taken)[0]
+        columns[role], *rest = [part.find(name, f"--{role}").name] if name else _guess(role, profiles, taken)
+        others[role] = f" (or is it {listing(rest, 3)}?)" if rest else ""
     groups = (
         [part.find(name, "--group").name for name in groups]
         if groups
@@ -112,7 +123,9 @@ def draft_config(
         scores=_RANKS if is_rank else _PROBABILITIES,
         settings="".join(f"{key}: {_yaml(value)}\n" for key, value in settings.items() if value not in (None, "utf-8")),
     )
-    return text, ", ".join([*(f"{role} {name!r}" for role, name in columns.items()), f"groups {listing(groups)}"])
+    return text, ", ".join(
+        [*(f"{role} {name!r}{others[role]}" for role, name in columns.items()), f"groups {listing(groups)}"]
+    )
 
 
 def _profile(engine: DuckDB, part: Part, column: Column) -> _Profile:
@@ -130,9 +143,11 @@ def _profile(engine: DuckDB, part: Part, column: Column) -> _Profile:
 def _guess(role: str, profiles: Mapping[str, _Profile], taken: set[str | None] | set[str]) -> list[str]:
     """Columns whose names hint at the role; failing that, those whose values fit it."""
     fitting = [profile for name, profile in profiles.items() if name not in taken and profile.fits(role)]
+    fitting.sort(key=lambda profile: profile.rank(role))
     if role == "label":  # a binary group column is no outcome
         fitting = [profile for profile in fitting if profile.is_hinted(role) or not profile.is_hinted("group")]
-    names = [profile.name for profile in fitting if profile.is_hinted(role)] or [profile.name for profile in fitting]
+    likely = [profile for profile in fitting if profile.is_hinted(role) or role == "score"]
+    names = [profile.name for profile in likely or fitting]
     if not names:
         raise FairmonError(
             f"No column looks like the {role}. Name it with --{role}; the columns are {listing(profiles, 30)}."
@@ -146,11 +161,12 @@ def _window_and_baseline(rows_by_day: Mapping[int, int]) -> tuple[Unit, str, str
     first, last = days[np.searchsorted(running, running[-1] * np.array([0.001, 0.999]))]  # without stray dates
     span = last - first + 1
     units: list[Unit] = ["week", "month", "quarter", "year"]
+    sparse: Unit = "year" if span > 100 * len(days) else "day"
     per_year = running[-1] / span * 365.25
     fitting = [unit for unit in units if 4 <= span / 365.25 * Calendar(unit).per_year <= 2 * len(days)]
     unit = next(
         (unit for unit in fitting if per_year / Calendar(unit).per_year >= _ENOUGH_ROWS),
-        (fitting or ["day"])[-1],
+        (fitting or [sparse])[-1],
     )
     calendar, by_day = Calendar(unit), Calendar("day")
     whole = calendar.inside(by_day.start(first), by_day.end(last))

@@ -72,13 +72,14 @@ def test_init_writes_a_config_that_runs(tmp_path):
     log = weekly_log(weeks=26, changed_from=20).assign(
         age=lambda log: 18 + log.id % 60, predicted=lambda log: log.score > 0.5
     )
+    log = log.assign(birth_date="1980-01-01", credit_score=300 + log.id % 500, prior_default=log.id % 2).iloc[:, ::-1]
     log.rename(columns={"time": "Scored At", "score": "p: default", "label": "defaulted"}).to_csv(
         tmp_path / "loans.csv", sep=";"
     )
     cli("init", "loans.csv", "--output", "configs/loans.yaml", cwd=tmp_path)
     written = yaml.safe_load((tmp_path / "configs" / "loans.yaml").read_text())
     assert written["columns"] == {"time": "Scored At", "score": "p: default", "label": "defaulted"}
-    assert written["groups"] == ["race", "sex", {"column": "age", "bands": [25, 45, 65]}]
+    assert written["groups"] == [{"column": "age", "bands": [25, 45, 65]}, "sex", "race"]
     assert [alert["group"] for alert in cli_json("backtest", "configs/loans.yaml", cwd=tmp_path)["alerts"]] == ["C"]
     assert "exists already" in cli("init", "loans.csv", "--output", "configs/loans.yaml", cwd=tmp_path, status=2).stderr
 
@@ -110,6 +111,8 @@ def test_check_tries_the_source_and_the_channels_and_stores_nothing(tmp_path, we
             "baseline.start: write a date year first",
         ),
         ({"alerts": {"limits": {"gap/frp": 0.1}}}, "Did you mean 'gap/fpr'"),
+        ({"score_type": "rank", "alerts": {"limits": {"gap/fpr": 0.1}}}, "needs a decision"),
+        ({"favourable": "negative", "alerts": {"limits": {"gap/impact_ratio": 0.8}}}, "min: 0.8"),
         ({"labels": {"source": "labels.csv"}}, "set columns.id"),
         ({"tolerance": {"calibraton": 0.1}}, "tolerance.*should be 'calibration'"),
         ({"notify": {"team": "${NOT_SET_ANYWHERE}"}}, "NOT_SET_ANYWHERE.*not set"),

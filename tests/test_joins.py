@@ -90,3 +90,31 @@ def test_a_restatement_replaces_the_series_in_mlflow(tmp_path):
     (run,) = client.search_runs([client.get_experiment_by_name("loans").experiment_id], "tags.`fairmon.group` = 'all'")
     points = sorted(client.get_metric_history(run.info.run_id, "base_rate"), key=lambda point: point.step)
     assert [point.value for point in points] == pytest.approx(log.label.groupby(log.index // 200).mean().tolist())
+
+
+@pytest.mark.parametrize("table", ["labels", "attributes"])
+def test_a_join_that_matches_nobody_is_bad_input(table, tmp_path):
+    log = weekly_log(weeks=9, rows=100)
+    log.to_parquet(tmp_path / "log.parquet")
+    log.assign(id=log.id.map("{:07}".format)).to_csv(tmp_path / "other.csv")
+    with pytest.raises(fairmon.FairmonError, match=f"No id in the log's 'id' is found in 'id' of {table}.source"):
+        fairmon.run(write_config(tmp_path, columns=COLUMNS, **{table: {"source": "other.csv"}}))
+
+
+def test_dropped_attributes_and_erased_people_do_not_spoil_open_windows(tmp_path):
+    log = weekly_log(weeks=12, rows=300)
+    settings = {"labels": {"source": "labels.csv", "horizon": "60d"}, "attributes": {"source": "people.csv"}}
+    config = write_config(tmp_path, columns=COLUMNS, **settings)
+
+    def run(predictions, labels, people):
+        predictions[["id", "time", "score"]].to_parquet(tmp_path / "log.parquet")
+        labels[["id", "label"]].to_csv(tmp_path / "labels.csv")
+        people[["id", "race", "sex"]].to_csv(tmp_path / "people.csv")
+        fairmon.run(config, as_of="2025-03-31")
+        return stored(config)[0]
+
+    run(log, log[:3_000], log)
+    erased = run(log.drop(3_100), log, log)
+    assert (erased.total_rows.labelled, erased.total_rows.unlabelled) == (3_599, 0)
+    assert run(log.drop(3_100), log, log[2_500:]).digests == erased.digests
+    assert run(log.drop(3_100), log[2_500:], log).digests == erased.digests

@@ -202,28 +202,29 @@ def test_a_broken_window_is_bad_input_until_a_later_one_is_good(tmp_path):
 
 
 def test_late_rows_count_until_a_window_settles_and_then_need_a_restatement(tmp_path):
-    log = weekly_log(weeks=10, rows=300)
-    config = monitor(tmp_path, log[:-20])
+    log = weekly_log(weeks=11, rows=300)
+    config = write_config(tmp_path, settle="10d")
 
-    def rows_after(available, as_of, **options):
-        available.to_parquet(tmp_path / "log.parquet")
+    def rows_after(late, as_of, **options):
+        log.drop(range(3_000 - late, 3_000)).to_parquet(tmp_path / "log.parquet")
         fairmon.run(config, as_of=as_of, **options)
         return stored(config)[0].total_rows.read
 
-    assert rows_after(log[:-20], "2025-03-17") == 2_980
-    assert rows_after(log[:-10], "2025-03-21") == 2_990
-    assert rows_after(log, "2025-03-22") == 2_990
-    assert rows_after(log, "2025-03-22", restate="2025-03-10") == 3_000
-    assert rows_after(log[:-50], "2025-03-22", restate="2025-01-01") == 2_950
+    assert rows_after(20, "2025-03-24") == 3_280
+    assert rows_after(10, "2025-03-28") == 3_290
+    assert rows_after(0, "2025-03-29") == 3_290
+    assert rows_after(0, "2025-03-29", restate="2025-03-10") == 3_300
+    assert rows_after(50, "2025-03-29", restate="2025-01-01") == 3_250
 
 
 def test_an_export_that_lags_is_assessed_when_it_comes(tmp_path):
     log = weekly_log(changed_from=14)
-    config = monitor(tmp_path, log[:14_000])
-    for _ in range(2):
-        assert [alert["check"] for alert in fairmon.run(config).alerts] == ["no_new_rows"]
+    config = monitor(tmp_path, log[:13_400])
+    for as_of in (None, None, "2099-01-01"):  # the last is a slip, which must not stop later passes
+        assert [alert["check"] for alert in fairmon.run(config, as_of=as_of).alerts] == ["no_new_rows"]
     log.to_parquet(tmp_path / "log.parquet")
     assert ("drift", "C") in [(alert["check"], alert["group"]) for alert in fairmon.run(config).alerts]
+    assert stored(config)[0].total_rows.read == len(log)
 
 
 def test_history_stays_whole_when_the_source_drops_old_rows(tmp_path):
@@ -299,3 +300,23 @@ def test_a_later_pass_finds_the_new_rows_of_an_epoch_column(unit, tmp_path):
     for as_of in ("2025-03-10", "2025-03-24"):
         fairmon.run(config, as_of=as_of)
     assert stored(config)[0].total_rows.read == 1_100
+
+
+def test_an_old_broken_window_is_no_silence(tmp_path):
+    log = weekly_log(rows=300)
+    config = monitor(tmp_path, log.assign(score=log.score.mask(log.time.between("2025-04-07", "2025-04-10"))))
+    with pytest.raises(FairmonError, match="week of 2025-04-07"):
+        fairmon.run(config, as_of=END)
+    log.to_parquet(tmp_path / "log.parquet")
+    assert [alert["check"] for alert in fairmon.run(config, as_of=END).alerts] == ["too_many_rejects"]
+    assert stored(config)[0].total_rows.labelled == len(log)
+
+
+def test_the_negative_label_is_not_guessed_again(tmp_path):
+    log = weekly_log(weeks=16, rows=300)
+    words = np.where(log.label == 1, "Charged Off", np.where(log.index < 3_000, "Fully Paid", "Current"))
+    config = monitor(tmp_path, log.assign(label=words)[:3_000], positive_label="Charged Off")
+    fairmon.run(config, as_of="2025-03-17")
+    log.assign(label=words).to_parquet(tmp_path / "log.parquet")
+    with pytest.raises(FairmonError, match=r"week of 2025-03-17 and 5 more.*bad label"):
+        fairmon.run(config, as_of=END)

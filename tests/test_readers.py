@@ -254,3 +254,22 @@ def test_a_damaged_file_ends_with_status_2(name, tmp_path):
     WRITERS[name](tmp_path / name)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-200])
     assert "Error" in cli("audit", tmp_path / name, *FLAGS, status=2).stderr
+
+
+def test_where_compares_versions_as_text(tmp_path):
+    pd.concat([LOG.assign(v="1.1"), LOG.assign(v="1.10"), LOG.assign(v="1.1.1")]).to_csv(tmp_path / "log.csv")
+    for where in ("v = '1.10'", "v NOT IN ('1.1', '1.10')"):
+        assert_clean(tmp_path / "log.csv", where=where)
+    with pytest.raises(FairmonError, match="single quotes"):
+        audit(tmp_path / "log.csv", where="v > 1")
+
+
+@pytest.mark.parametrize(("positive", "negative"), [("Fraud", "None"), ("+", "-"), ("1", "2"), ("no", "yes")])
+def test_any_two_words_can_be_labels(positive, negative):
+    assert_clean(LOG.assign(label=LOG.label.map({1: positive, 0: negative})), positive_label=positive)
+
+
+def test_pandas_types_of_its_own_are_read():
+    log = LOG.assign(band=pd.cut(LOG.score, [0, 0.5, 1]), time=LOG.time.dt.to_period("D"), unused=LOG.time - LOG.time)
+    assert_clean(log.astype({"label": pd.SparseDtype(int), "race": "category"}))
+    assert set(audit(log, groups=["band"]).metrics.group) == {"all", "(0.0, 0.5]", "(0.5, 1.0]"}

@@ -101,6 +101,7 @@ def _from_number(engine: Engine, value: str) -> str:
         WHEN {value} >= 1e17 THEN {value} / 1e9
         WHEN {value} >= 1.9e13 AND {value} < 2.2e13 THEN {engine.text_epoch(f"({day_and_clock})", None)}
         WHEN {value} >= 1.9e7 AND {value} < 2.2e7 THEN {engine.text_epoch(f"({day})", None)}
+        WHEN {value} >= 1971 AND {value} < 2100 THEN {engine.text_epoch(f"({digits} || '-01-01')", None)}
         WHEN {value} >= 3e4 AND {value} < 6e4 THEN ROUND(({value} - {_SPREADSHEET_EPOCH}) * {DAY}) END"""
 
 

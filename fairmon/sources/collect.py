@@ -28,6 +28,7 @@ class Reading:
     timeless: Rows  # rejected for having no time that can be read
     later: int  # rows in windows that have not ended
     notes: tuple[str, ...]
+    join_counts: dict[str, float]
 
     @property
     def total(self) -> Rows:
@@ -41,7 +42,7 @@ def collect(query: Query, sql: str, local: DuckDB, known: Sequence[Cell], exact:
     if query.engine is local:
         local.fetch(f"CREATE OR REPLACE TEMP TABLE found AS {sql}")
     else:
-        _carry_over(query, sql, local, sums + ["repeats"] * bool(query.labels))
+        _carry_over(query, sql, local, [*sums, *query.join_counts])
     groups, counted = ", ".join(query.groups), f"state <= {UNLABELLED}"
     local.fetch(f"""CREATE OR REPLACE TEMP TABLE cells AS SELECT *, row_number() OVER (ORDER BY {groups}) - 1 AS cell
         FROM (SELECT {groups}, sum(n) AS cell_rows FROM found WHERE {counted} GROUP BY ALL)""")
@@ -56,7 +57,10 @@ def collect(query: Query, sql: str, local: DuckDB, known: Sequence[Cell], exact:
     entries = local.connection.execute(f"""SELECT {keys}, decision::TINYINT AS decision, {", ".join(sums)}
         FROM found JOIN cells ON {same_cell} WHERE {counted}""").fetchnumpy()
     accounts = local.fetch("SELECT win, state, sum(n) FROM found GROUP BY ALL ORDER BY ALL")
-    if query.labels and (repeats := local.fetch(f"SELECT sum(repeats) FROM found WHERE {counted}")[0][0]):
+    counts = {
+        name: local.fetch(f"SELECT sum({name}) FROM found WHERE {counted}")[0][0] or 0 for name in query.join_counts
+    }
+    if repeats := counts.get("repeats"):
         notes.append(f"{repeats:,.0f} duplicate ids in the labels repeat a label. Each prediction was counted once.")
     local.fetch("DROP TABLE found")
 
@@ -67,7 +71,7 @@ def collect(query: Query, sql: str, local: DuckDB, known: Sequence[Cell], exact:
     tally = Tally(spec.group_columns, cells, np.empty((5, len(order)), np.int32), np.empty((len(sums), len(order))))
     for row, name in zip([*tally.keys, *tally.sums], list(entries), strict=True):
         row[:] = np.asarray(entries.pop(name))[order]
-    return Reading(tally, *_account(accounts), tuple(notes))
+    return Reading(tally, *_account(accounts), tuple(notes), counts)
 
 
 def refuse_too_many_groups(query: Query, engine: Engine, relation: str) -> None:

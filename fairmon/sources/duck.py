@@ -91,7 +91,10 @@ class DuckDB(Engine):
                 duckdb.BinderException | duckdb.ParserException | duckdb.CatalogException | duckdb.ConversionException,
             ):
                 if self.spec.where:
-                    raise InputError(f"The filter in `where` does not fit the source: {cause}") from None
+                    raise InputError(
+                        f"The filter in `where` does not fit the source: {cause.rstrip('.')}. In a text file, all but "
+                        "numbers is text: compare it with a value in single quotes."
+                    ) from None
                 raise
             raise InputError(f"The source could not be read: {cause}", "source_unreachable") from None
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fairmon import grid as grids
-from fairmon.errors import FairmonError
+from fairmon.errors import FairmonError, InputError
 from fairmon.grid import Grid
 from fairmon.sources.collect import Reading, collect, refuse_too_many_groups
 from fairmon.sources.duck import DuckDB
@@ -53,18 +53,21 @@ def open_log(
         wanted = [spec.score, spec.label, spec.time, spec.id, spec.decision, spec.weight, spec.label_time]
         names = [name for name in [*wanted, *spec.group_columns] if name]
 
-        def join(other: Other | None) -> Joined | None:
+        def join(other: Other | None, setting: str) -> Joined | None:
             if other is None:
                 return None
             if _address(other.source) != _address(source):
                 raise FairmonError("The log, its labels and its attributes must all be files, or tables at one url.")
-            return Joined(Table(engine, spec, engine.parts(other.source, [other.id, *names])), other.id)
+            try:
+                return Joined(Table(engine, spec, engine.parts(other.source, [other.id, *names])), other.id)
+            except InputError as error:
+                raise InputError(f"{setting}: {error}", error.check) from None
 
         def query(rows: Any) -> Query:
             since = None if first is None else spec.calendar.start(first)
             return Query(spec, Table(engine, spec, engine.parts(rows, names), spec.where, since), as_of=as_of)
 
-        joins = {"labels": join(labels), "attributes": join(attributes)}
+        joins = {"labels": join(labels, "labels.source"), "attributes": join(attributes, "attributes.source")}
         if first is not None and isinstance(source, str):
             # A folder's date need not be the prediction's, so the newest folder to be skipped is checked.
             recent, skipped = split_by_partition(find_files(source), spec.calendar.start(first))

@@ -64,6 +64,16 @@ class Query:
     def groups(self) -> list[str]:
         return [f"g{position}" for position in range(len(self.spec.group_columns))]
 
+    @property
+    def join_counts(self) -> dict[str, str]:
+        """What is counted about the joins, beside the tally."""
+        counts: dict[str, str] = {}
+        if self.labels:
+            counts |= {"repeats": "COALESCE(label_rows - 1, 0)", "in_labels": "CAST(l_id IS NOT NULL AS INTEGER)"}
+        if self.attributes:
+            counts["in_attributes"] = "CAST(a_id IS NOT NULL AS INTEGER)"
+        return counts
+
     def tally(self, grid: Grid | None, first: int | None, last: int | None) -> str:
         """With no grid, each distinct score is a bin. Windows outside `first` to `last` are left out."""
         counted, product = f"state <= {UNLABELLED}", self.engine.product
@@ -72,8 +82,7 @@ class Query:
         sums = {"score_sum": weighted, "square_sum": product(weighted, "score")}
         if self.spec.weight:
             sums |= {"weight_sum": "weight", "weight_square": product("weight", "weight")}
-        if self.labels:
-            sums["repeats"] = "repeats"
+        sums |= {name: name for name in self.join_counts}
         keys = ["win", "state", f"CASE WHEN {counted} THEN {place} END AS bin", "decision", *self.groups]
         return f"""SELECT {", ".join(keys)}, COUNT(*) AS n, {", ".join(f"SUM({v}) AS {k}" for k, v in sums.items())}
             FROM ({self.rows(first, last)}) judged GROUP BY {", ".join(map(str, range(1, len(keys) + 1)))}"""
@@ -112,7 +121,7 @@ class Query:
         columns += [
             f"CASE WHEN ABS({v}) < 1e50 THEN {v} END AS {v}" for v in ["score"] + ["weight"] * bool(spec.weight)
         ]
-        columns += ["COALESCE(label_rows - 1, 0) AS repeats"] * bool(self.labels and not head)
+        columns += [f"{sql} AS {name}" for name, sql in self.join_counts.items() if not head]
         return f"SELECT {', '.join(columns)} FROM ({log}) log{joins}"
 
     def _faults(self, whole: bool) -> tuple[dict[str, str], str]:
@@ -265,6 +274,8 @@ class Query:
 
     @cached_property
     def label_words(self) -> Words:
+        if self.spec.positive_label and self.spec.negative_label:
+            return Words.around(self.spec.positive_label, {self.spec.negative_label: 1}, "", "")
         return _words(self.label_table, self.spec.label, self.spec.positive_label, "label")
 
     @cached_property

@@ -14,7 +14,7 @@ from typing import Any
 import duckdb
 
 from fairmon.errors import FairmonError, InputError
-from fairmon.sources import text
+from fairmon.sources import text, values
 from fairmon.sources.engine import Column, Engine, Kind, Part, fold
 from fairmon.sources.files import File, find_files, unreachable
 from fairmon.spec import Spec
@@ -27,6 +27,7 @@ _KINDS: dict[str, Kind] = {
     r"TIMESTAMP.*WITH TIME ZONE|TIMESTAMPTZ.*": "instant",
     r"DATE|TIMESTAMP.*": "wall",
 }
+_UNREAD = (".zip", ".bz2", ".xz", ".zst", ".feather", ".arrow", ".orc", ".avro", ".pkl", ".sqlite", ".duckdb")
 _PLAIN_NUMBER = re.compile(r"\s*-?(0|[1-9]\d*)([.,]\d+)?([eE][-+]?\d+)?\s*")
 
 
@@ -41,7 +42,7 @@ class Readers:
     def parts(self, source: Any, wanted: Sequence[str]) -> list[Part]:
         if isinstance(source, str):
             source = find_files(source)
-        if not isinstance(source, list):
+        if not (isinstance(source, list) and source and isinstance(source[0], File)):
             return [self._frame(source, wanted)]
         alike: dict[tuple[Any, ...], list[tuple[File, str]]] = defaultdict(list)
         for file in source:
@@ -65,6 +66,8 @@ class Readers:
             if file.filesystem and not self.connection.filesystem_is_registered(file.address.split(":")[0]):
                 self.connection.register_filesystem(file.filesystem)
             return file.address, kind, None
+        if file.path.suffix.lower() in _UNREAD:
+            raise InputError(f"{title} is in a format that is not read. Give CSV, JSON Lines, Parquet or Excel.")
         path = Path(file.address)
         if file.filesystem:
             path = self._scratch_file(file, title)
@@ -216,9 +219,13 @@ class Readers:
             return relation
         named = []
         for column, is_number in zip(columns, numeric, strict=True):
-            value = self.engine.try_number(f"replace({column.sql}, ',', '.')") if is_number else f"trim({column.sql})"
-            if column.name.strip() and column.name not in file.partitions:
-                named.append(f", {value} AS {self.engine.name(column.name.strip())}")
+            name, value = column.name.strip(), f"trim({column.sql})"
+            if is_number and not _is_compared_with_text(name, self.spec.where):
+                # A strict cast: a word further down is an error, not a row that silently drops out.
+                is_blank = values.is_blank(self.engine, column)
+                value = f"CASE WHEN NOT {is_blank} THEN CAST(replace({value}, ',', '.') AS DOUBLE) END"
+            if name and column.name not in file.partitions:
+                named.append(f", {value} AS {self.engine.name(name)}")
         return f"(SELECT *{''.join(named)} FROM {relation})"
 
     def _partition_columns(self, file: File, columns: Sequence[Column]) -> list[Column]:
@@ -234,14 +241,13 @@ class Readers:
         if library == "polars" and hasattr(frame, "lazy"):
             frame = frame.lazy().collect().to_arrow()
         elif hasattr(frame, "reset_index") and hasattr(frame, "columns"):
-            frame = frame.reset_index(drop=not any(frame.index.names) or any(n in frame for n in frame.index.names))
-            frame = frame.rename(columns=str)
-            # DuckDB guesses an object column's type from a sample.
-            frame = frame.astype({name: "string" for name, dtype in frame.dtypes.items() if dtype == "object"})
+            frame = _plain_pandas(frame, wanted, self.spec.where or "")
         elif library == "pyarrow" and hasattr(frame, "read_all"):
             frame = frame.read_all()
         elif library != "pyarrow":
-            raise FairmonError(f"Give a path, or a pandas, Polars, Arrow or Spark table, not a {type(frame).__name__}.")
+            raise FairmonError(
+                f"Give a path or glob, or a pandas, Polars, Arrow or Spark table, not a {type(frame).__name__}."
+            )
         self._names += 1
         name = f"frame_{self._names}"
         try:
@@ -249,3 +255,35 @@ class Readers:
         except duckdb.Error as error:
             raise InputError(f"The table cannot be read: {str(error).splitlines()[0]}") from None
         return Part("The table", name, self._describe(name))
+
+
+def _is_compared_with_text(name: str, where: str) -> bool:
+    """As a version is: 1.1 and 1.10 are one number, but two texts."""
+    column, operator = rf'(?<!\w)"?{re.escape(name)}"?(?!\w)', r"\s*([=<>!]+|(not\s+)?(in\s*\(|i?like|between))\s*"
+    return bool(re.search(f"{column}{operator}'|'{operator}{column}", where, re.IGNORECASE))
+
+
+def _plain_pandas(frame: Any, wanted: Sequence[str], where: str) -> Any:
+    """The columns that are needed, in types that DuckDB reads without guessing."""
+    import pandas as pd
+
+    levels = [name for name in frame.index.names if name is not None]
+    frame = frame.reset_index(drop=not levels or any(name in frame for name in levels)).rename(columns=str)
+    names = set(map(fold, wanted))
+    if not names <= set(map(fold, frame.columns)):
+        return frame.head(0).astype("string")  # enough to say which column is missing
+    frame = frame.loc[:, [fold(name) in names or name.lower() in where.lower() for name in frame.columns]]
+
+    def plain(column: Any) -> Any:
+        if isinstance(column.dtype, pd.PeriodDtype):
+            return column.dt.to_timestamp()
+        if isinstance(column.dtype, pd.SparseDtype):
+            column = column.sparse.to_dense()
+        kind = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
+        return column.astype("string") if kind.kind == "O" and not isinstance(kind, pd.StringDtype) else column
+
+    if frame.columns.has_duplicates:
+        raise InputError(
+            f"The table has two columns called {frame.columns[frame.columns.duplicated()][0]!r}: rename one."
+        )
+    return pd.DataFrame({name: plain(column) for name, column in frame.items()})

@@ -26,6 +26,19 @@ def require_usable(query: Query, reading: Reading) -> None:
         raise too_many_rejects(query, reading.total, query.log.parts[0].title)
 
 
+def require_matches(query: Query, reading: Reading, labels_are_due: bool) -> None:
+    """A join that finds nobody would leave all without a group, or make all negatives."""
+    joins = {"attributes": query.attributes, "labels": query.labels if labels_are_due else None}
+    for name, joined in joins.items():
+        if joined is None or not len(reading.tally) or reading.join_counts[f"in_{name}"]:
+            continue
+        if name == "attributes" or query.engine.fetch(f"{joined.table.select(lambda _: {'one': '1'})} LIMIT 1"):
+            raise InputError(
+                f"No id in the log's {query.spec.id!r} is found in {joined.id!r} of {name}.source. Check that they "
+                f"are the same ids, written the same way (leading zeros, a prefix), or set {name}.id."
+            )
+
+
 def no_rows(query: Query) -> InputError:
     title = query.log.parts[0].title
     if query.spec.where:
@@ -39,7 +52,8 @@ def too_many_rejects(query: Query, rows: Rows, place: str) -> InputError:
     counts = ", ".join(f"{name}: {count:,}" for name, count in rows.rejected.items())
     return InputError(
         f"{place}: {rejected:,} of {rows.read:,} rows were rejected ({counts}), more than max_rejected allows "
-        f"({query.spec.max_rejected:.4g}). {_advice(query, reason)}",
+        f"({query.spec.max_rejected:.4g}). {_advice(query, reason)} Rows that cannot be mended can be left out "
+        "with `where`.",
         "too_many_rejects",
     )
 
@@ -65,7 +79,7 @@ def _advice(query: Query, reason: str) -> str:
         holds = f"holds {listing(words)}" if len(words) <= 10 else "has many different values"
         return (
             f"The column {column!r} {holds}. A {role} has two values: 1/0, true/false or yes/no; for others, set "
-            f"positive_{role} (--positive-{role}) to the positive one. Leave any third value out with `where`."
+            f"positive_{role} (--positive-{role}) to the positive one."
         )
     times = "as 2025-01-31 or 2025-01-31T09:00:00Z, or as epoch seconds, between 1971 and 2099"
     return {

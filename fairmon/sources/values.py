@@ -21,6 +21,7 @@ class Words:
 
     positive: tuple[str, ...] = YES
     negative: tuple[str, ...] = NO
+    found_negative: str | None = None  # as it was found in the column, if it had to be
 
     @classmethod
     def around(cls, positive: str, counts: dict[str, int], column: str, setting: str) -> "Words":
@@ -28,11 +29,13 @@ class Words:
         word = positive.strip().lower().removesuffix(".0")
         same = next((words for words in (YES, NO) if word in words), (word,))
         others = [value for value in counts if value not in same and value not in BLANK]
+        others = others or [value for value in counts if value in ("none", "-")]  # Fraud or None; + or -
         if len(others) > 1 and not set(same) & set(counts):
             known = f" Its values are {listing(others)}.{did_you_mean(word, others)}" if len(others) <= 10 else ""
             raise InputError(f"No value in {column!r} is {positive!r}, which is set as {setting}.{known}")
         other = max(others, key=lambda value: (counts[value], value), default="0" if same != NO else "1")
-        return cls(same, next((words for words in (YES, NO) if other in words), (other,)))
+        opposite = next((words for words in (YES, NO) if other in words), (other,))
+        return cls(same, opposite, other if others else None)
 
 
 def trimmed(engine: Engine, column: Column) -> str:
