@@ -88,6 +88,7 @@ def test_check_tries_the_source_and_the_channels_and_stores_nothing(tmp_path, we
     config = monitor(tmp_path, weekly_log(), notify={"team": webhook.url})
     assert "race: C" in cli("check", config).stdout
     assert [message["title"] for message in webhook.messages] == ["loans: test"]
+    assert (cli_json("metrics", config)["metrics"], cli_json("alerts", config)["alerts"]) == ([], [])
     assert not (tmp_path / ".fairmon").exists()
     webhook.down.add("/")
     assert "channel team" in cli("check", config, status=2).stderr

@@ -320,3 +320,14 @@ def test_the_negative_label_is_not_guessed_again(tmp_path):
     log.assign(label=words).to_parquet(tmp_path / "log.parquet")
     with pytest.raises(FairmonError, match=r"week of 2025-03-17 and 5 more.*bad label"):
         fairmon.run(config, as_of=END)
+
+
+@pytest.mark.parametrize("name", ["65+", "<18", "a&b", "</script>", "Māori"])
+def test_a_name_reaches_a_message_as_written(name, tmp_path, webhook, smtp):
+    log = weekly_log(weeks=12, changed_from=9).replace({"race": {"C": name}})
+    fairmon.run(monitor(tmp_path, log, notify={"chat": webhook.url, "mail": smtp.url}), as_of="2025-03-31")
+    (message,), (mail,) = webhook.messages, smtp.messages
+    for text in (message["title"], message["message"], mail["Subject"], mail.get_body(["plain"]).get_content()):
+        assert f"race = {name}" in text
+    if page := mail.get_body(["html"]):
+        assert "</script>" not in page.get_content()

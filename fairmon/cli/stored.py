@@ -1,5 +1,6 @@
 """Commands on what is stored: `metrics`, `alerts`, `silence` and `report`."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -40,9 +41,16 @@ def _record(path: Path, config: "Config", store: "Store") -> "Record":
 
 def metrics(config: options.ConfigPath, csv: options.CsvFolder = None, as_json: options.Json = False) -> None:
     """The stored metrics, gaps and verdicts: the newest window, or all with --json or --csv."""
+    from fairmon.history import Rows
+    from fairmon.records import Records
     from fairmon.result import Measured
+    from fairmon.stages import stored_record
 
     with _opened(config) as (loaded, store):
+        if as_json and stored_record(loaded, store) is None:
+            display.note([f"No window of {loaded.name} is stored yet."])
+            Records([], Rows(), loaded.spec.calendar).write_json(sys.stdout.buffer)
+            return
         history = _record(config, loaded, store).history
         title, rows, tally = loaded.name, history.total_rows, history.everything()
     if not as_json and not csv and len(tally):
