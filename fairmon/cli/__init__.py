@@ -51,7 +51,6 @@ for command in (
     stored.silence,
     stored.report,
     ui.ui,
-    ui.ui,
 ):
     app.command()(command)
 

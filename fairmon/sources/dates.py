@@ -17,6 +17,7 @@ _WITH_SECONDS = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?"
 _PLAIN_NUMBER = r"\s*\d+([.,]\d+|[.,]\d{9,}[eE]\+?\d+)?\s*"  # not 1.73612E+09, which has lost its digits
 _MONTHS = "['jan', 'feb', 'mar', 'apr', 'may', 'jun', 'jul', 'aug', 'sep', 'oct', 'nov', 'dec']"
 _NUMERIC = r"^\s*(\d\d?)[-/. ]+(\d\d?)[-/. ]+(\d{4}|\d\d)\b"
+_USUAL_NUMERIC = r"\d\d?[-/.]\d\d?[-/.]\d{4}( \d\d?:\d\d(:\d\d)?)?"
 
 MACRO = rf"""
 CREATE TEMP MACRO month_number(word) AS COALESCE(TRY_CAST(word AS INTEGER), list_position({_MONTHS}, word[:3]));
@@ -51,7 +52,16 @@ def text_epoch(text: str, order: DateOrder | None, otherwise: str) -> str:
         WHEN regexp_full_match({text}, '{ISO_TIME}Z?') THEN epoch(TRY_CAST({text} AS TIMESTAMP))
         WHEN regexp_full_match({text}, '{_WITH_SECONDS}{ISO_OFFSET}') THEN epoch(TRY_CAST({text} AS TIMESTAMPTZ))
         WHEN regexp_full_match({text}, '{_PLAIN_NUMBER}') THEN {otherwise}
-        ELSE spelled_epoch({text}, {day_first}) END"""
+        ELSE COALESCE({_usual_numeric(text, order)}, spelled_epoch({text}, {day_first})) END"""
+
+
+def _usual_numeric(text: str, order: DateOrder | None) -> str:
+    """A short cut for the commonest spellings, several times quicker than `spelled_epoch`."""
+    if order is None:
+        return "NULL"
+    day = ["%d", "%m", "%Y"] if order == "day_first" else ["%m", "%d", "%Y"]
+    formats = [mark.join(day) + clock for mark in "/.-" for clock in (" %H:%M:%S", " %H:%M", "")]
+    return f"CASE WHEN regexp_full_match({text}, '{_USUAL_NUMERIC}') THEN epoch(try_strptime({text}, {formats})) END"
 
 
 def settle_order(engine: Engine, column: str, selects: Sequence[str]) -> DateOrder | None:
