@@ -1,17 +1,19 @@
 """Times whole processes on simulated logs, with their peak memory, and prints ratios within this one run.
 
-    python -m benchmarks.speed [peers large csv join history backtest wide]
+    python -m benchmarks.speed [peers large csv profile join history backtest wide]
 
 Aequitas pins older libraries than fairmon's, so it runs under the Python that AEQUITAS_PYTHON names.
 """
 
 import json
 import os
+import pstats
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
@@ -22,46 +24,62 @@ from benchmarks.logs import DATA, START, simulated
 
 MILLION = 1_000_000
 FAIRMON = [sys.executable, "-m", "fairmon"]
-OUTPUT = DATA / "output.json"
+STAGES = {
+    "_has_odd_quotes": "the search for open quotes",
+    "_survey": "choosing the bins",
+    "collect": "the aggregate",
+    "measure": "statistics",
+    "write_json": "JSON",
+}
 
 
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    megabytes: float
+@dataclass
+class Job:
+    """The quickest of a command's runs, the most memory of any, and where its output is."""
 
+    title: str
+    command: list
+    before: Callable[[], None] = lambda: None
+    seconds: float = float("inf")
+    megabytes: float = 0
 
-def cost(title, command, repeats=3, before=lambda: None):
-    """The quickest of a few runs, and the most memory of any."""
-    runs = []
-    for _ in range(repeats):
-        before()
-        with OUTPUT.open("wb") as output, tempfile.TemporaryFile() as errors:
+    @property
+    def output(self):
+        return DATA / f"{self.title.split(',')[0]}.out"
+
+    def run(self):
+        self.before()
+        with self.output.open("wb") as output, tempfile.TemporaryFile() as errors:
             started = time.perf_counter()
-            process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
+            process = subprocess.Popen(list(map(str, self.command)), stdout=output, stderr=errors)
             _, status, usage = os.wait4(process.pid, 0)
-            runs.append((time.perf_counter() - started, usage.ru_maxrss / 1024))
+            self.seconds = min(self.seconds, time.perf_counter() - started)
+            self.megabytes = max(self.megabytes, usage.ru_maxrss / 1024)
             errors.seek(0)
             assert status == 0, errors.read().decode()
-    found = Cost(min(seconds for seconds, _ in runs), max(memory for _, memory in runs))
-    print(f"  {title:58}{found.seconds:8.2f} s{found.megabytes:8,.0f} MB", flush=True)
-    return found
+
+
+def race(*jobs, rounds=5):
+    """The jobs take turns, so that a slow spell of the machine falls on all alike."""
+    for job in jobs * rounds:
+        job.run()
+    for job in jobs:
+        print(f"  {job.title:58}{job.seconds:8.2f} s{job.megabytes:8,.0f} MB", flush=True)
+    return jobs
 
 
 def ratio(title, value):
     print(f"= {title:58}{value:8.2f}", flush=True)
 
 
-def audit(title, log, window="week", groups=("race", "sex", "race,sex"), **options):
+def audit(title, log, window="week", groups=("race", "sex", "race,sex")):
     flags = ["--score", "score", "--label", "label", "--time", "time", "--window", window, "--json"]
-    return cost(
-        f"audit, {title}", [*FAIRMON, "audit", log, *flags, *(f"--group={group}" for group in groups)], **options
-    )
+    return Job(f"audit, {title}", [*FAIRMON, "audit", log, *flags, *(f"--group={group}" for group in groups)])
 
 
-def peer(name, title, log, repeats=1):
+def peer(name, title, log):
     python = os.environ["AEQUITAS_PYTHON"] if name == "aequitas" else sys.executable
-    return cost(f"{name}, {title}", [python, Path(__file__).parent / "peers.py", name, log], repeats)
+    return Job(f"{name}, {title}", [python, Path(__file__).parent / "peers.py", name, log])
 
 
 def monitor(name, log, **settings):
@@ -81,34 +99,54 @@ def after_weeks(weeks):
 
 def peers():
     """The slow peers get a tenth of the rows, and so does fairmon beside them."""
-    for rows, names in ((10 * MILLION, ["loop", "aequitas"]), (MILLION, ["fairlearn", "evidently"])):
+    quick = ["loop", "aequitas"] if "AEQUITAS_PYTHON" in os.environ else ["loop"]
+    if "aequitas" not in quick:
+        print("  aequitas is left out: set AEQUITAS_PYTHON")
+    for rows, names, rounds in ((10 * MILLION, quick, 3), (MILLION, ["fairlearn", "evidently"], 1)):
         log, title = simulated(rows), f"{rows // MILLION}M Parquet rows"
-        ours = audit(title, log)
+        ours, *others = race(audit(title, log), *(peer(name, title, log) for name in names), rounds=rounds)
         values = {
             (row["window"], row["group"], row["metric"]): row["value"]
-            for row in json.loads(OUTPUT.read_bytes())["metrics"]
+            for row in json.loads(ours.output.read_bytes())["metrics"]
         }
-        for name in names:
-            if name == "aequitas" and "AEQUITAS_PYTHON" not in os.environ:
-                print("  aequitas was not run: set AEQUITAS_PYTHON")
-                continue
-            theirs = peer(name, title, log)
-            apart = max(
-                abs(values[tuple(key)] - value) for *key, value in json.loads(OUTPUT.read_text().splitlines()[-1])
-            )
+        for name, theirs in zip(names, others, strict=True):
+            found = json.loads(theirs.output.read_text().splitlines()[-1])
+            apart = max(abs(values[tuple(key)] - value) for *key, value in found)
             assert apart < 1e-3, f"{name} differs by {apart}"
             ratio(f"{name} / audit (numbers agree to {apart:.0e})", theirs.seconds / ours.seconds)
 
 
 def large():
-    small, big = (audit(f"{rows}M Parquet rows", simulated(rows * MILLION)) for rows in (10, 100))
-    ratio("audit / scan", big.seconds / peer("scan", "100M Parquet rows", simulated(100 * MILLION), 3).seconds)
+    small, big, scan = race(
+        *(audit(f"{rows}M Parquet rows", simulated(rows * MILLION)) for rows in (10, 100)),
+        peer("scan", "100M Parquet rows", simulated(100 * MILLION)),
+    )
+    ratio("audit / scan", big.seconds / scan.seconds)
     ratio("memory, 100M / 10M", big.megabytes / small.megabytes)
 
 
 def csv():
     log = simulated(10 * MILLION, suffix="csv")
-    ratio("audit / scan", audit("10M CSV rows", log).seconds / peer("scan", "10M CSV rows", log, 3).seconds)
+    ours, scan = race(audit("10M CSV rows", log), peer("scan", "10M CSV rows", log))
+    ratio("audit / scan", ours.seconds / scan.seconds)
+
+
+def profile():
+    """Where the quickest of a few audits spends its time."""
+    for rows, suffix in ((10, "parquet"), (100, "parquet"), (10, "csv")):
+        job, runs = audit("profiled", simulated(rows * MILLION, suffix=suffix)), []
+        job.command[1:1] = ["-m", "cProfile", "-o", DATA / "profile.out"]
+        for _ in range(3):
+            job.run()
+            runs.append(pstats.Stats(str(DATA / "profile.out")))
+        quickest = min(runs, key=lambda run: run.total_tt)
+        shares = {
+            STAGES[name]: timing[3] / quickest.total_tt
+            for (path, _, name), timing in quickest.stats.items()
+            if name in STAGES and Path(path).parent.name in ("sources", "stats", "fairmon")
+        }
+        shares["start-up, and the rest"] = 1 - sum(shares.values())
+        print(f"  {rows}M rows, {suffix}:", "; ".join(f"{stage} {share:.0%}" for stage, share in shares.items()))
 
 
 def join():
@@ -117,17 +155,17 @@ def join():
     config = monitor(
         "join", simulated(10 * MILLION, columns="id, time, score, race, sex"), columns=columns, labels=labels
     )
-    cost("backtest, 10M predictions joined to their labels", [*FAIRMON, "backtest", config, "--json"], 1)
+    race(Job("backtest, 10M predictions joined to their labels", [*FAIRMON, "backtest", config, "--json"]), rounds=2)
 
 
 def history():
     for publish in ([], ["mlflow", "report", "evidently"]):
-        short, long = (one_more_week(weeks, publish) for weeks in (13, 156))
+        short, long = race(*(one_more_week(weeks, publish) for weeks in (13, 156)))
         ratio("three years / three months", long.seconds / short.seconds)
 
 
 def one_more_week(weeks, publish):
-    config = monitor("history", simulated(50_000 * (weeks + 1), weeks + 1), publish=publish)
+    config = monitor(f"history-{weeks}", simulated(50_000 * (weeks + 1), weeks + 1), publish=publish)
     state, kept = config.parent / ".fairmon", config.parent / "kept"
     subprocess.run([*FAIRMON, "run", config, "--as-of", after_weeks(weeks)], check=True, capture_output=True)
     shutil.copytree(state, kept)
@@ -135,31 +173,33 @@ def one_more_week(weeks, publish):
     def reset():
         shutil.rmtree(state)
         shutil.copytree(kept, state)
+        os.sync()  # or the pass would wait for the copy to reach the disk
 
     title = f"run, one week after {weeks}, publishing {'all' if publish else 'nothing'}"
-    return cost(title, [*FAIRMON, "run", config, "--as-of", after_weeks(weeks + 1)], before=reset)
+    return Job(title, [*FAIRMON, "run", config, "--as-of", after_weeks(weeks + 1)], reset)
 
 
 def backtest():
     log = simulated(10 * MILLION)
-    replay = cost("backtest, 10M Parquet rows", [*FAIRMON, "backtest", monitor("backtest", log), "--json"])
-    ratio("backtest / audit", replay.seconds / audit("10M Parquet rows", log).seconds)
+    replay, once = race(
+        Job("backtest, 10M Parquet rows", [*FAIRMON, "backtest", monitor("backtest", log), "--json"]),
+        audit("10M Parquet rows", log),
+    )
+    ratio("backtest / audit", replay.seconds / once.seconds)
 
 
 def wide():
-    few, many = (
-        audit(f"10M rows, {n:,} groups", simulated(10 * MILLION, groups=n), groups=["race"], repeats=1)
-        for n in (100, 1_000)
-    )
+    logs = {groups: simulated(10 * MILLION, groups=groups) for groups in (100, 1_000)}
+    few, many = race(*(audit(f"10M rows, {n:,} groups", log, groups=["race"]) for n, log in logs.items()), rounds=2)
     ratio("1,000 groups / 100, for 10 times the results", many.seconds / few.seconds)
-    few, many = (
-        audit(f"10M rows, each {unit} of a year", simulated(10 * MILLION), unit, repeats=1) for unit in ("day", "hour")
-    )
+    log = simulated(10 * MILLION)
+    few, many = race(*(audit(f"10M rows, each {unit} of a year", log, unit) for unit in ("day", "hour")), rounds=1)
     ratio("hours / days, for 24 times the results", many.seconds / few.seconds)
 
 
 if __name__ == "__main__":
-    for benchmark in (peers, large, csv, join, history, backtest, wide):
+    for benchmark in (peers, large, csv, profile, join, history, backtest, wide):
         if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
             benchmark()
-    OUTPUT.unlink()
+    for output in DATA.glob("*.out"):
+        output.unlink()
