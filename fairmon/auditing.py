@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from numbers import Real
 from typing import Any, TypeVar, get_args
 
@@ -95,7 +96,13 @@ def audit(
         require_usable(log.query, reading)
     title = File(os.fspath(data)).path.name if isinstance(data, str | os.PathLike) else "The table"
     attributes_found = lay_out(spec, reading.tally.cells, reading.tally)
-    return Result(Measured(title, spec, reading.tally, attributes_found, reading.total, reading.notes))
+    notes = reading.notes
+    if time and min(reading.rows) > spec.calendar.window_at(datetime.now(UTC)):
+        notes += (
+            f"All times in {time!r} lie in the future, from {spec.calendar.label(min(reading.rows))}. If they are "
+            "numbers, they may not be counted from 1970: write them as 2025-01-31T09:00.",
+        )
+    return Result(Measured(title, spec, reading.tally, attributes_found, reading.total, notes))
 
 
 def _choice(setting: str, given: str, choices: Sequence[_Word]) -> _Word:

@@ -35,15 +35,21 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_config(path: str | os.PathLike[str]) -> Config:
+def load_config(path: str | os.PathLike[str], sends: bool = True) -> Config:
+    """Unless the command `sends`, the channels' secrets need not be in the environment."""
     file = Path(path)
     document = _parse(file)
     if not isinstance(document, dict):
         raise FairmonError(
             f"{file} is not a config: it needs keys such as name and source. `fairmon init LOG` writes one."
         )
+    budget = iter(range(_MAX_VALUES))
+    document = {
+        key: _expand(value, file, budget, needed=sends or str(key).strip().lower() not in ("notify", "heartbeat"))
+        for key, value in document.items()
+    }
     try:
-        config = Config.model_validate(_expand(document, file, iter(range(_MAX_VALUES))))
+        config = Config.model_validate(document)
     except ValidationError as error:
         raise FairmonError(redact(f"{file}: {_explain(error.errors())}")) from None
     remember(*config.notify.values(), *filter(None, [config.heartbeat]))
@@ -77,20 +83,20 @@ def _parse(file: Path) -> Any:
         ) from None
 
 
-def _expand(value: Any, file: Path, budget: Any, depth: int = 0) -> Any:
+def _expand(value: Any, file: Path, budget: Any, needed: bool, depth: int = 1) -> Any:
     """After parsing, so that a variable's value cannot change the structure."""
 
     def variable(match: re.Match[str]) -> str:
-        if not os.environ.get(match[1]):
+        if needed and not os.environ.get(match[1]):
             raise FairmonError(f"{file} uses ${{{match[1]}}}, which is not set. Set it in the environment.")
-        return os.environ[match[1]]
+        return os.environ.get(match[1]) or match[0]
 
     if next(budget, None) is None or depth > 10:
         raise FairmonError(f"{file} is too large or too deeply nested to be a config.")
     if isinstance(value, dict):
-        return {key: _expand(item, file, budget, depth + 1) for key, item in value.items()}
+        return {key: _expand(item, file, budget, needed, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, file, budget, depth + 1) for item in value]
+        return [_expand(item, file, budget, needed, depth + 1) for item in value]
     if isinstance(value, str):
         remember_url(value := re.sub(r"\$\{(\w+)\}", variable, value))
     return value

@@ -12,7 +12,7 @@ from fairmon.grid import Grid
 from fairmon.groups import MISSING, lay_out
 from fairmon.history import Rows, last_final
 from fairmon.series import Series, definition
-from fairmon.sources import rejects
+from fairmon.sources import matches, rejects
 from fairmon.sources.collect import Reading
 from fairmon.sources.log import Other, open_log
 from fairmon.sources.query import Query
@@ -66,7 +66,9 @@ def ingest(config: Config, store: Store, as_of: datetime, restate: datetime | No
         if not reading.total.read and not reading.later and log.has_at_most(0):
             raise rejects.no_rows(log.query)
         is_due = first is None and min(reading.rows, default=ended) <= last_final(spec, as_of)
-        rejects.require_matches(log.query, reading, labels_are_due=is_due)
+        misses = matches.require_matches(log.query, reading, labels_are_due=is_due)
+        if config.labels.missing == "negative":
+            matches.require_events(log.query, reading)
         negative = log.query.label_words.found_negative
         number = 1 + max((each.number for each in Series.all_in(store)), default=0)
         series = series or Series(number=number, definition=definition(spec), attributes=(), grid=grid, as_of=as_of)
@@ -97,7 +99,7 @@ def ingest(config: Config, store: Store, as_of: datetime, restate: datetime | No
         series.save(store)
         _require_baseline(config, store, series, ended)
     changes = previous.differences(spec) if previous and previous.number != series.number else []
-    return Ingested(changed, list(_notes(spec, reading, windows, changes)), fault)
+    return Ingested(changed, [*misses, *_notes(spec, reading, windows, changes)], fault)
 
 
 def _joins(config: Config) -> tuple[Other | None, Other | None]:

@@ -6,7 +6,7 @@ import pytest
 
 import fairmon
 from tests.simulate import weekly_log
-from tests.support import cli_json, stored, write_config
+from tests.support import cli, cli_json, stored, write_config
 
 COLUMNS = {"time": "time", "score": "score", "label": "label", "id": "id"}
 
@@ -118,3 +118,57 @@ def test_dropped_attributes_and_erased_people_do_not_spoil_open_windows(tmp_path
     assert (erased.total_rows.labelled, erased.total_rows.unlabelled) == (3_599, 0)
     assert run(log.drop(3_100), log, log[2_500:]).digests == erased.digests
     assert run(log.drop(3_100), log[2_500:], log).digests == erased.digests
+
+
+@pytest.mark.parametrize(("spell", "respell"), [("{:04}", int), ("id-{:x}", lambda id: f"id-{id:X}")])
+def test_ids_that_match_only_in_part_are_bad_input(spell, respell, tmp_path):
+    log = weekly_log(weeks=9, rows=200)
+    log.assign(id=log.id.map(spell.format)).drop(columns="label").to_parquet(tmp_path / "log.parquet")
+    log.assign(id=log.id.map(respell))[["id", "label"]].to_csv(tmp_path / "labels.csv")
+    config = write_config(tmp_path, columns=COLUMNS, labels={"source": "labels.csv"})
+    with pytest.raises(fairmon.FairmonError, match="only in leading zeros or letter case"):
+        fairmon.run(config)
+
+
+def test_ids_that_differ_in_case_may_be_different_people(tmp_path):
+    log = weekly_log(weeks=9, rows=200)
+    log["id"] = [f"{'aA'[number % 2]}{number // 2}" for number in log.id]
+    log.drop(columns="label").to_parquet(tmp_path / "log.parquet")
+    log.query("label == 1")[["id", "label"]].to_csv(tmp_path / "labels.csv")
+    config = write_config(tmp_path, columns=COLUMNS, labels={"source": "labels.csv"})
+    assert "not joined" not in " ".join(fairmon.run(config, as_of="2025-03-10").notes)
+    assert stored(config)[0].total_rows.labelled == log.label.sum()
+
+
+def test_a_mistyped_positive_label_does_not_make_all_rows_negative(tmp_path):
+    log = weekly_log(weeks=9, rows=100)
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        log.drop(columns="label").to_excel(book, sheet_name="scores")
+        log.query("label == 1").assign(label="Default")[["id", "label"]].to_excel(book, sheet_name="events")
+    labels = {"source": "book.xlsx", "horizon": "1d", "missing": "negative"}
+    settings = {"source": "book.xlsx", "columns": COLUMNS, "labels": labels}
+    with pytest.raises(fairmon.FairmonError, match=r"all rows would be negative\. Did you mean 'default'"):
+        fairmon.run(write_config(tmp_path, positive_label="defaulted", **settings))
+    config = write_config(tmp_path, positive_label="default", **settings)
+    fairmon.run(config, as_of="2025-04-07")
+    tally = stored(config)[1]
+    assert tally.count[tally.label == 1].sum() == log.label.sum()
+
+
+def test_a_placeholder_for_a_label_time_is_rejected_unless_there_is_no_label(tmp_path):
+    log = weekly_log(weeks=9, rows=200)
+    log = log.assign(known=log.time.astype(str).where(log.id > 3, "9999-12-31"), label=log.label.where(log.id > 0))
+    log.to_parquet(tmp_path / "log.parquet")
+    config = write_config(tmp_path, columns=COLUMNS | {"label_time": "known"})
+    fairmon.run(config, as_of="2025-03-10")
+    rows = stored(config)[0].total_rows
+    assert (rows.unlabelled, rows.rejected) == (1, {"bad label time": 3})
+
+
+def test_metrics_shows_the_newest_window_whose_labels_are_in(tmp_path):
+    weekly_log(weeks=12, rows=200).to_parquet(tmp_path / "log.parquet")
+    config = write_config(tmp_path, labels={"horizon": "14d"})
+    fairmon.run(config, as_of="2025-03-31")
+    shown = cli("metrics", config)
+    assert "the week of 2025-03-10\n" in shown.stdout
+    assert "Labels are still due from 2025-03-17" in shown.stderr

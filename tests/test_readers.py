@@ -1,7 +1,9 @@
 """A file as people save it gives the clean file's result, or a message that names the cause."""
 
+import csv
 import gzip
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -76,6 +78,8 @@ SPELLINGS = {
     "month names": times("%a, %d %b %Y %H:%M:%S GMT"),
     "long month": times("%B %d, %Y %H:%M"),
     "compact": times("%Y%m%d%H%M%S"),
+    "compact to the minute": times("%Y%m%d%H%M"),
+    "sas": times("%d%b%Y:%H:%M:%S"),
     "epoch seconds": changed(time=SECONDS),
     "epoch milliseconds": changed(time=SECONDS * 1000),
     "mixed offsets": changed(time=in_offsets()),
@@ -95,6 +99,7 @@ WRITERS = {
     "log.jsonl": lambda path: LOG.to_json(path, orient="records", lines=True, date_format="iso"),
     "log.jsonl.gz": lambda path: LOG.to_json(path, orient="records", lines=True, date_format="iso"),
     "log.json": lambda path: LOG.to_json(path, orient="records", date_format="iso"),
+    "log.txt": lambda path: LOG.to_json(path, orient="records", date_format="iso", indent=2),
     "log.xlsx": lambda path: LOG.to_excel(path, startrow=2),
     "log.parquet": LOG.to_parquet,
     "[odd] 'name'.parquet": LOG.to_parquet,
@@ -218,6 +223,7 @@ REFUSALS = {
     "no header": (BODY, "no header row"),
     "missing column": (CLEAN.replace("score", "scores", 1), "no column 'score'.*Did you mean 'scores'"),
     "column twice": (CLEAN.replace("sex", "sex,race", 1), "2 columns called 'race'"),
+    "header again in another order": (CLEAN + CLEAN.replace("race,sex", "sex,race"), "in another order"),
     "cp1252": (CLEAN.replace("Māori", "Métis").encode("cp1252"), "encoding"),
     "unclosed quote": (CLEAN.replace(",Male\n", ',"Male\n', 1), "quote on line"),
     "an id as a group": (
@@ -274,3 +280,89 @@ def test_pandas_types_of_its_own_are_read():
     log = LOG.assign(band=pd.cut(LOG.score, [0, 0.5, 1]), time=LOG.time.dt.to_period("D"), unused=LOG.time - LOG.time)
     assert_clean(log.astype({"label": pd.SparseDtype(int), "race": "category"}))
     assert set(audit(log, groups=["band"]).metrics.group) == {"all", "(0.0, 0.5]", "(0.5, 1.0]"}
+
+
+@pytest.mark.parametrize("note", ['55" TV', 'say "a, b"', "C:\\"])
+def test_quotes_escaped_as_spark_does_are_read(note, tmp_path):
+    log = LOG.assign(note=note).iloc[:, ::-1]
+    log.to_csv(tmp_path / "log.csv", index=False, quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\")
+    assert_clean(tmp_path / "log.csv")
+
+
+@pytest.mark.parametrize("stray", ['"55" TV"', '"'])
+def test_stray_quotes_never_swallow_rows(stray, tmp_path):
+    text = changed(note=np.where(LOG.index.isin([40, 200]), "stray", "plain")).replace("stray", stray)
+    (tmp_path / "log.csv").write_text(text)
+    with pytest.raises(FairmonError, match="quote on line 42 "):
+        audit(tmp_path / "log.csv")
+
+
+def test_the_other_numbers_of_a_file_settle_a_thousands_point(tmp_path):
+    log, options = LOG.assign(income="45.000"), {"groups": [{"column": "income", "bands": [30_000]}]}
+    log.to_csv(tmp_path / "log.csv", sep=";", decimal=",")
+    assert set(audit(tmp_path / "log.csv", **options).metrics.group) == {"all", "30000+"}
+    log.to_csv(tmp_path / "log.csv", sep=";")
+    assert set(audit(tmp_path / "log.csv", **options).metrics.group) == {"all", "<30000"}
+    log.assign(score=1).to_csv(tmp_path / "log.csv", sep=";")
+    with pytest.raises(FairmonError, match="decimal point or a thousands separator"):
+        audit(tmp_path / "log.csv", **options)
+
+
+@pytest.mark.parametrize(
+    ("kept", "dropped", "where"),
+    [
+        ("1,200.50", "900", "extra > 1000"),
+        ("1000", "NA", "extra > 200"),
+        ("1000", "90", "extra > '200'"),
+        ("13/02/2025", "30/01/2025", "extra >= '2025-02-01'"),
+        ("01/13/2025", "12/30/2024", "extra BETWEEN DATE '2025-01-01' AND DATE '2025-03-01'"),
+        ("2025-01-06T13:00:00", "2025-01-06T09:00:00", "'2025-01-06 12:00' < extra"),
+    ],
+)
+def test_where_reads_numbers_and_dates_as_they_are_spelled(kept, dropped, where, tmp_path):
+    (tmp_path / "log.csv").write_text(changed(extra=kept) + changed(extra=dropped))
+    assert_clean(tmp_path / "log.csv", where=where)
+
+
+def test_where_refuses_what_it_cannot_compare(tmp_path):
+    (tmp_path / "log.csv").write_text(changed(extra=5) * 2 + changed(extra="many"))
+    with pytest.raises(FairmonError, match="does not have the type"):
+        audit(tmp_path / "log.csv", where="extra > 1")
+    with pytest.raises(FairmonError, match="year first"):
+        audit(tmp_path / "log.csv", where="time > '13/01/2025'")
+
+
+def test_merged_cells_stand_for_each_of_their_rows(tmp_path):
+    LOG.set_index(["race", "sex"]).sort_index().to_excel(tmp_path / "log.xlsx", startrow=2, startcol=1)
+    assert_clean(tmp_path / "log.xlsx")
+
+
+def test_a_second_sheet_of_the_log_is_not_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
+        LOG[:100].to_excel(book, sheet_name="Jan")
+        LOG[100:].rename(columns={"sex": "gender"}).to_excel(book, sheet_name="Feb")
+    with pytest.raises(FairmonError, match="2 sheets, 'Jan', 'Feb'"):
+        audit(tmp_path / "log.xlsx")
+
+
+def test_unused_columns_may_have_any_type():
+    assert_clean(pl.from_pandas(LOG).with_columns(wide=pl.lit(1, pl.Int128)))
+    assert_clean(pa.Table.from_pandas(LOG).append_column("wide", pa.nulls(len(LOG), pa.decimal256(60, 2))))
+    assert_clean(LOG.assign(label=[Decimal(label).quantize(Decimal("1e-9")) for label in LOG.label.tolist()]))
+
+
+def test_codes_with_gaps_written_as_na_are_one_group_each():
+    log = LOG.assign(race=np.resize(["1", "1.0", "NA"], len(LOG)))
+    assert set(audit(log, groups=["race"]).metrics.group) == {"all", "1", "NA"}
+
+
+@pytest.mark.parametrize("row", ["80417,1", "A-17,yes", "ann@example.org,Good,x,y"])
+def test_a_first_row_that_is_no_header_is_not_shown(row, tmp_path):
+    (tmp_path / "log.csv").write_text(f"{row}\n" * 5)
+    with pytest.raises(FairmonError, match=r"the score\. It seems to have no header row: add one\.$"):
+        audit(tmp_path / "log.csv")
+
+
+def test_times_that_all_lie_in_the_future_get_a_note(tmp_path):
+    (tmp_path / "log.csv").write_text(changed(time=SECONDS + 2_000_000_000))
+    assert "lie in the future" in cli("audit", tmp_path / "log.csv", *FLAGS, "--time", "time").stderr

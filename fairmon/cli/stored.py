@@ -24,7 +24,7 @@ def _opened(path: Path) -> Iterator[tuple["Config", "Store"]]:
     from fairmon.config_file import load_config
     from fairmon.store import open_store
 
-    config = load_config(path)
+    config = load_config(path, sends=False)
     with open_store(config.store_path if config.store_path.exists() else None) as store:
         yield config, store
 
@@ -40,7 +40,7 @@ def _record(path: Path, config: "Config", store: "Store") -> "Record":
 
 
 def metrics(config: options.ConfigPath, csv: options.CsvFolder = None, as_json: options.Json = False) -> None:
-    """The stored metrics, gaps and verdicts: the newest window, or all with --json or --csv."""
+    """The stored metrics, gaps and verdicts: the newest final window, or all with --json or --csv."""
     from fairmon.history import Rows
     from fairmon.records import Records
     from fairmon.result import Measured
@@ -54,7 +54,15 @@ def metrics(config: options.ConfigPath, csv: options.CsvFolder = None, as_json: 
         history = _record(config, loaded, store).history
         title, rows, tally = loaded.name, history.total_rows, history.everything()
     if not as_json and not csv and len(tally):
-        newest = int(tally.windows[-1])
+        # Early labels are seldom typical, and would give false verdicts.
+        newest = int(max((window for window in tally.windows if window <= history.final), default=tally.windows[-1]))
+        if tally.windows[-1] > history.final:
+            display.note(
+                [
+                    f"Labels are still due from {history.spec.calendar.label(history.final + 1)} on. "
+                    "Until they are in, figures and verdicts that need them are provisional."
+                ]
+            )
         title += f", the {history.spec.calendar.unit} of {history.spec.calendar.label(newest)}"
         title += " (provisional)" * (newest > history.final)
         rows, tally = history.rows[newest], tally.between(newest, newest).pooled()
@@ -79,18 +87,18 @@ def alerts(
 def silence(
     config: options.ConfigPath,
     key: Annotated[str, Argument(metavar="KEY", help="An alert's key or id, as `fairmon alerts` shows it.")],
-    duration: Annotated[str, Option("--for", metavar="DURATION", help="Such as 12h, 30d or 8w.")] = "4w",
+    duration: Annotated[str, Option("--for", metavar="DURATION", help="Such as 12h, 30d or 8w; by default 4w.")] = "4w",
     until: Annotated[str | None, Option(metavar="TIME", help="In place of --for.")] = None,
     lift: Annotated[bool, Option("--lift", help="End the silence now.")] = False,
 ) -> None:
-    """Mute an alert for a time. It is still assessed and listed, but nothing is sent."""
+    """Mute an alert, by its key or id, for a time. It is still assessed and listed, but nothing is sent."""
     from fairmon import alerts as lifecycle
     from fairmon.config import parse_duration
     from fairmon.config_file import load_config
     from fairmon.monitor import exclusive_store, moment
     from fairmon.stages import change_state
 
-    loaded = load_config(config)
+    loaded = load_config(config, sends=False)
     try:
         end = moment(loaded, until) if until else datetime.now(UTC).replace(microsecond=0) + parse_duration(duration)
     except ValueError as error:

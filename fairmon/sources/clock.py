@@ -18,6 +18,7 @@ DAY = 86_400
 EARLIEST, LATEST = 365 * DAY, 47_482 * DAY
 _ENDS_IN_ZONE = r".*\d(:\d\d|t\d{4}).*(z|utc|gmt|[+-]\d\d?(:?\d\d)?)"
 _SPREADSHEET_EPOCH = 25_569  # 1970-01-01, in a spreadsheet's count of days
+_TO_THE_MINUTE, _TO_THE_SECOND = ("1.9e11", "2.2e11"), ("1.9e13", "2.2e13")  # 202501060930, 20250106093000
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Time:
         return (
             self.seconds if offset == "0" else f"({self.seconds} {sign} CASE WHEN {applies} THEN {offset} ELSE 0 END)"
         )
+
+    @property
+    def is_plausible(self) -> str:
+        return f"COALESCE({self.seconds} >= {EARLIEST} AND {self.seconds} < {LATEST}, FALSE)"
 
     def window(self, calendar: Calendar) -> str:
         """NULL for a missing or implausible time."""
@@ -81,26 +86,34 @@ def not_before(column: Column, since: datetime) -> str | None:
     # An epoch number in any unit, as `_from_number` tells them apart.
     epoch, value = int(early.timestamp()), column.sql
     spans = [f"({value} >= {epoch * 10**unit} AND {value} < {10**end})" for unit, end in ((0, 11), (3, 14), (6, 17))]
+    spans.append(_between(value, _TO_THE_MINUTE))
     return f"({' OR '.join(spans)} OR {value} >= {epoch * 10**9} OR {value} < {10**8} OR {value} IS NULL)"
 
 
 def _is_epoch(value: str) -> str:
-    return f"({value} >= 1e8 AND NOT ({value} >= 1.9e13 AND {value} < 2.2e13))"
+    return f"({value} >= 1e8 AND NOT {_between(value, _TO_THE_SECOND)} AND NOT {_between(value, _TO_THE_MINUTE)})"
+
+
+def _between(value: str, span: tuple[str, str]) -> str:
+    return f"({value} >= {span[0]} AND {value} < {span[1]})"
 
 
 def _from_number(engine: Engine, value: str) -> str:
-    """The size tells the unit: within the plausible years, no two units overlap."""
+    """The size tells the unit. Only epoch milliseconds of 1976 are lost, to digits such as 202501060930."""
     digits = engine.as_text(f"CAST({value} AS BIGINT)")
-    day = f"SUBSTR({digits}, 1, 4) || '-' || SUBSTR({digits}, 5, 2) || '-' || SUBSTR({digits}, 7, 2)"
-    clock = f"SUBSTR({digits}, 9, 2) || ':' || SUBSTR({digits}, 11, 2) || ':' || SUBSTR({digits}, 13, 2)"
-    day_and_clock = f"{day} || ' ' || {clock}"
+    month = f"SUBSTR({digits}, 1, 4) || '-' || SUBSTR({digits}, 5, 2)"
+    day = f"{month} || '-' || SUBSTR({digits}, 7, 2)"
+    clock = f"SUBSTR({digits}, 9, 2) || ':' || SUBSTR({digits}, 11, 2) || ':' || SUBSTR({digits} || '00', 13, 2)"
+    day_and_clock = f"({day} || ' ' || {clock})"
+    has_clock = f"{_between(value, _TO_THE_MINUTE)} OR {_between(value, _TO_THE_SECOND)}"
     return f"""CASE
         WHEN {value} >= 1e8 AND {value} < 1e11 THEN {value}
+        WHEN {has_clock} THEN {engine.text_epoch(day_and_clock, None)}
         WHEN {value} >= 1e11 AND {value} < 1e13 THEN {value} / 1e3
         WHEN {value} >= 1e14 AND {value} < 1e17 THEN {value} / 1e6
         WHEN {value} >= 1e17 THEN {value} / 1e9
-        WHEN {value} >= 1.9e13 AND {value} < 2.2e13 THEN {engine.text_epoch(f"({day_and_clock})", None)}
         WHEN {value} >= 1.9e7 AND {value} < 2.2e7 THEN {engine.text_epoch(f"({day})", None)}
+        WHEN {value} >= 1.9e5 AND {value} < 2.2e5 THEN {engine.text_epoch(f"({month} || '-01')", None)}
         WHEN {value} >= 1971 AND {value} < 2100 THEN {engine.text_epoch(f"({digits} || '-01-01')", None)}
         WHEN {value} >= 3e4 AND {value} < 6e4 THEN ROUND(({value} - {_SPREADSHEET_EPOCH}) * {DAY}) END"""
 

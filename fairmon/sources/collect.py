@@ -16,6 +16,7 @@ from fairmon.history import Rows
 from fairmon.sources.duck import DuckDB
 from fairmon.sources.engine import Engine
 from fairmon.sources.query import FIRST_REJECT, LATER, REJECTS, Query
+from fairmon.sources.values import BLANK
 from fairmon.tally import UNLABELLED, Cell, Tally
 
 _EMPTY = ("", "__HIVE_DEFAULT_PARTITION__")
@@ -140,7 +141,9 @@ def _likeness(name: str) -> str:
 def _tidy(values: Sequence[str | None]) -> dict[str | None, str]:
     texts = {value: " ".join(unicodedata.normalize("NFC", value or "").split()) for value in values}
     # Codes come out as 1.0 and 2.0 wherever a column of them also has gaps.
-    codes = all(re.fullmatch(r"-?\d+(\.0+)?", text) for text in texts.values() if text not in _EMPTY)
+    is_code = {text: bool(re.fullmatch(r"-?\d+(\.0+)?", text)) for text in texts.values() if text not in _EMPTY}
+    codes = all(fits or text.lower() in BLANK for text, fits in is_code.items())
     return {
-        value: MISSING if text in _EMPTY else text.partition(".")[0] if codes else text for value, text in texts.items()
+        value: MISSING if text in _EMPTY else text.partition(".")[0] if codes and is_code[text] else text
+        for value, text in texts.items()
     }

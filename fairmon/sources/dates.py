@@ -10,7 +10,7 @@ _PARTS = "['a', 'b', 'c', 'hour', 'minute', 'second', 'half', 'sign', 'zone_hour
 _SPELLED = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[,. ]+)?"
     r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d{1,4})\.?"
-    r"(?:[t ,_]+(?:at )?(\d\d?)(?:[:.]?(\d\d)(?:[:.]?(\d\d(?:[.,]\d+)?))?)? ?(?:([ap])\.?m\.?)?"
+    r"(?:[t ,_:]+(?:at )?(\d\d?)(?:[:.]?(\d\d)(?:[:.]?(\d\d(?:[.,]\d+)?))?)? ?(?:([ap])\.?m\.?)?"
     r" ?(?:z|utc|gmt)?(?:([+-])(\d\d?):?(\d\d)?)?)?$"
 )
 _WITH_SECONDS = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?"
@@ -27,9 +27,10 @@ CREATE TEMP MACRO day_epoch(y, m, d) AS epoch(TRY_CAST(
     || '-' || month_number(m) || '-' || d AS DATE));
 CREATE TEMP MACRO spelled_epoch(written, day_first) AS list_transform(
     [regexp_extract(
-        regexp_replace(regexp_replace(
+        regexp_replace(regexp_replace(regexp_replace(
             lower(trim(regexp_replace(written, '[\s\x{{a0}}\x{{202f}}]+', ' ', 'g'))),
             '^(\d{{4}})(\d\d)(\d\d)([t ])', '\1-\2-\3\4'), '^(\d{{4}}[-/]\d\d)$', '\1-01'),
+            '^(\d\d?)([a-z]{{3}})(\d{{4}}|\d\d)\b', '\1-\2-\3'),
         '{_SPELLED}', {_PARTS})],
     lambda p: CASE
             WHEN p.a >= 'a' THEN day_epoch(p.c, p.a, p.b)

@@ -83,7 +83,7 @@ class DuckDB(Engine):
                 raise text.wrong_encoding("The source", self.spec.encoding) from None
             if isinstance(error, duckdb.InterruptException):
                 raise KeyboardInterrupt from None
-            cause = redact(str(error).splitlines()[0])
+            cause = redact(str(error).splitlines()[0]).removeprefix("Invalid Input Error: ")
             if isinstance(error, duckdb.ConversionException):
                 cause = "a value does not have the type that it is compared with"
             if isinstance(
@@ -93,7 +93,7 @@ class DuckDB(Engine):
                 if self.spec.where:
                     raise InputError(
                         f"The filter in `where` does not fit the source: {cause.rstrip('.')}. In a text file, all but "
-                        "numbers is text: compare it with a value in single quotes."
+                        "numbers and dates is text: compare it with a value in single quotes."
                     ) from None
                 raise
             raise InputError(f"The source could not be read: {cause}", "source_unreachable") from None

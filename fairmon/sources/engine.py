@@ -24,6 +24,7 @@ class Column:
     name: str
     sql: str
     kind: Kind
+    is_partition: bool = False  # of a text file: its value comes from a folder's name
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Part:
     malformed: str | None = None  # true for a row that does not fit the layout
     may_be_blank: bool = False  # whether a row with no values is spacing, not a prediction
     estimated_rows: int = 0  # where counting them is slow
+    decimal: str | None = "."  # the mark that its other numbers suggest; None if that is open
 
     def has(self, name: str) -> bool:
         return any(fold(column.name) == fold(name) for column in self.columns)
@@ -49,14 +51,21 @@ class Part:
         if found:
             raise InputError(f"{self.title} has {len(found)} columns called {name!r}: rename all but one.")
         names = [column.name for column in self.columns if column.name]
-        # Without a header the first row stands in for one, and its values are a person's.
-        has_header = bool(names) and not any(re.fullmatch(r"[-+]?\d*[.,]\d+|\d{4}-\d\d-\d\d.*", name) for name in names)
-        known = f"Its columns are {listing(names, 30)}." if has_header else "It seems to have no header row: add one."
+        hint = did_you_mean(name, names)
+        if names and not _are_values(names):
+            hint += f" Its columns are {listing(names, 30)}."
         raise InputError(
             f"{self.title} has no column {name!r}, which is named as {setting}."
-            f"{did_you_mean(name, names) if has_header else ''} {known}",
+            + (hint or " It seems to have no header row: add one."),
             "missing_column",
         )
+
+
+def _are_values(names: Sequence[str]) -> bool:
+    """Without a header the first row stands in for one, and its values, a person's, must not be shown."""
+    value = r"[-+]?\d*[.,]\d+|\d+[-/.]\d+[-/.]\d+.*|.*[@{].*" + "|yes|no|true|false" * (len(names) <= 3)
+    numbered = sum(bool(re.fullmatch(r"\d+|.*\d{3}.*", name.strip())) for name in names)
+    return 2 * numbered >= len(names) or any(re.fullmatch(value, name.strip().lower()) for name in names)
 
 
 def fold(name: str) -> str:

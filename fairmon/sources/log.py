@@ -50,16 +50,19 @@ def open_log(
         stack.callback(local.close)
         engine = _warehouse(source, spec) or local
         stack.callback(engine.close)
-        wanted = [spec.score, spec.label, spec.time, spec.id, spec.decision, spec.weight, spec.label_time]
-        names = [name for name in [*wanted, *spec.group_columns] if name]
+        of_labels = [spec.label, spec.label_time]
+        wanted = [spec.score, spec.time, spec.id, spec.decision, spec.weight, *spec.group_columns]
+        names = [name for name in wanted + of_labels * (labels is None) if name]
 
-        def join(other: Other | None, setting: str) -> Joined | None:
+        def join(other: Other | None, setting: str, columns: Sequence[str | None]) -> Joined | None:
             if other is None:
                 return None
             if _address(other.source) != _address(source):
                 raise FairmonError("The log, its labels and its attributes must all be files, or tables at one url.")
             try:
-                return Joined(Table(engine, spec, engine.parts(other.source, [other.id, *names])), other.id)
+                return Joined(
+                    Table(engine, spec, engine.parts(other.source, [other.id, *filter(None, columns)])), other.id
+                )
             except InputError as error:
                 raise InputError(f"{setting}: {error}", error.check) from None
 
@@ -67,7 +70,10 @@ def open_log(
             since = None if first is None else spec.calendar.start(first)
             return Query(spec, Table(engine, spec, engine.parts(rows, names), spec.where, since), as_of=as_of)
 
-        joins = {"labels": join(labels, "labels.source"), "attributes": join(attributes, "attributes.source")}
+        joins = {
+            "labels": join(labels, "labels.source", of_labels),
+            "attributes": join(attributes, "attributes.source", spec.group_columns),
+        }
         if first is not None and isinstance(source, str):
             # A folder's date need not be the prediction's, so the newest folder to be skipped is checked.
             recent, skipped = split_by_partition(find_files(source), spec.calendar.start(first))

@@ -200,13 +200,19 @@ class Query:
         if not part.may_be_blank:
             return "FALSE"
         names = [self.spec.score, self.spec.label, self.spec.time, *self.spec.group_columns]
-        empty = " AND ".join(
-            f"COALESCE(TRIM({part.find(name, '').sql}), '') = ''" for name in names if name and part.has(name)
+        found = [part.find(name, "") for name in names if name and part.has(name)]
+        columns = [column for column in found if not column.is_partition]
+        empty = " AND ".join(f"COALESCE(TRIM({column.sql}), '') = ''" for column in columns)
+        header = [column.name.strip().lower() for column in part.columns if column.name.strip()]
+        again = " AND ".join(self.engine.among(f"LOWER(TRIM({column.sql}))", header) for column in columns)
+        in_place = " AND ".join(
+            f"LOWER(TRIM({column.sql})) = {self.engine.literal(column.name.strip().lower())}" for column in columns
         )
-        again = f"TRIM({score.sql}) = {self.engine.literal(score.name.strip())}"
+        reordered = f"{part.title} repeats its header with the columns in another order. Split it there into two files"
+        otherwise = f"WHEN {in_place} THEN TRUE WHEN {again} THEN error({self.engine.literal(reordered)}) ELSE {empty}"
         # Nearly every score starts with a digit, which settles it at once.
         is_number = f"{score.sql} >= '0' AND {score.sql} < ':'"
-        return f"CASE WHEN {is_number} THEN FALSE ELSE COALESCE({again}, FALSE) OR ({empty}) END"
+        return f"CASE WHEN {is_number} THEN FALSE {otherwise} END"
 
     def _label_columns(self, part: Part) -> dict[str, str]:
         label = values.as_binary(self.engine, part.find(self.spec.label, "the label"), self.label_words)
@@ -214,8 +220,9 @@ class Query:
             return {"label": label, "known": "0"}
         time = self.label_table.time(part, self.spec.label_time, "the label time")
         undated = values.is_blank(self.engine, part.find(self.spec.label_time, "the label time"))
+        is_fine = f"{time.is_plausible} OR {undated} OR {label} = {UNLABELLED}"
         return {
-            "label": f"CASE WHEN {time.seconds} IS NULL AND NOT {undated} THEN {UNREADABLE + 1} ELSE {label} END",
+            "label": f"CASE WHEN {is_fine} THEN {label} ELSE {UNREADABLE + 1} END",
             "known": f"COALESCE({time.instant(self.spec.calendar.zone)}, 0)",  # a label with no time counts
         }
 
@@ -265,10 +272,10 @@ class Query:
         return columns
 
     def _id(self, column: Column) -> str:
-        return column.sql if self._ids_are_integers else values.as_id(self.engine, column)
+        return column.sql if self.ids_are_integers else values.as_id(self.engine, column)
 
     @cached_property
-    def _ids_are_integers(self) -> bool:
+    def ids_are_integers(self) -> bool:
         tables = [Joined(self.log, self.spec.id or ""), *filter(None, [self.labels, self.attributes])]
         return all(part.find(each.id, "the id").kind == "integer" for each in tables for part in each.table.parts)
 

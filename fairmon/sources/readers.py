@@ -6,17 +6,20 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from fairmon.errors import FairmonError, InputError
-from fairmon.sources import text, values
+from fairmon.errors import InputError
+from fairmon.sources import filters, frames, text
 from fairmon.sources.engine import Column, Engine, Kind, Part, fold
 from fairmon.sources.files import File, find_files, unreachable
+from fairmon.sources.quotes import Quoting, find_quoting
+from fairmon.sources.sheets import export_sheet
+from fairmon.sources.tables import Table
 from fairmon.spec import Spec
 
 _KINDS: dict[str, Kind] = {
@@ -27,8 +30,10 @@ _KINDS: dict[str, Kind] = {
     r"TIMESTAMP.*WITH TIME ZONE|TIMESTAMPTZ.*": "instant",
     r"DATE|TIMESTAMP.*": "wall",
 }
-_UNREAD = (".zip", ".bz2", ".xz", ".zst", ".feather", ".arrow", ".orc", ".avro", ".pkl", ".sqlite", ".duckdb")
-_PLAIN_NUMBER = re.compile(r"\s*-?(0|[1-9]\d*)([.,]\d+)?([eE][-+]?\d+)?\s*")
+_UNREAD = (
+    *(".zip", ".bz2", ".xz", ".zst", ".feather", ".arrow", ".orc", ".avro", ".pkl", ".sqlite", ".duckdb"),
+    *(".dta", ".sav", ".sas7bdat", ".rds"),
+)
 
 
 @dataclass(eq=False)
@@ -87,13 +92,13 @@ class Readers:
     def _prepare_text(self, file: File, path: Path, wanted: Sequence[str]) -> tuple[str, str, Any] | None:
         encoding, title = self.spec.encoding, file.path.name
         if file.known_format == "excel":
-            text.export_sheet(path, wanted, path := self._scratch_file(file, "sheet.csv"))
+            export_sheet(path, wanted, path := self._scratch_file(file, "sheet.csv"))
             encoding = "utf-8"
         pieces, used = text.decode(path, encoding)
         head = next(pieces, "")
         if "\0" in head:
             raise text.wrong_encoding(title, encoding)
-        is_json = file.known_format == "json" or head.lstrip().startswith('{"')
+        is_json = file.known_format == "json" or bool(re.match(r'\s*(\[\s*)?\{\s*"', head))
         if used != "utf-8" or is_json:  # DuckDB's JSON reader takes no byte-order mark or lone CR
             with (path := self._scratch_file(file, "decoded")).open("w", encoding="utf-8", newline="") as copy:
                 whole = chain([head], pieces)
@@ -105,7 +110,7 @@ class Readers:
         return (
             str(path),
             "gzip" if path.suffix.lower() == ".gz" else "none",
-            (layout, text.has_long_rows(path, layout, title)),
+            (layout, find_quoting(path, layout, title), layout.decimal),
         )
 
     def _scratch_file(self, file: File, name: str) -> Path:
@@ -160,28 +165,36 @@ class Readers:
             )
         return columns
 
-    def _text(self, files: Sequence[tuple[File, str]], layout: text.Layout, long_rows: bool) -> Part:
+    def _text(
+        self, files: Sequence[tuple[File, str]], layout: text.Layout, quoting: Quoting, decimal: str | None
+    ) -> Part:
         """Every field is read as text, since DuckDB's guesses at types misread silently."""
         width, (first, address) = len(layout.header), files[0]
         fields = ", ".join(f"field_{index}_: 'VARCHAR'" for index in range(width + 1))
         relation = f"""read_csv({self._files(files)}, auto_detect = false, header = false, skip = {layout.skip},
-            delim = {self.engine.literal(layout.delimiter)}, quote = '"', escape = '"', columns = {{{fields}}},
+            delim = {self.engine.literal(layout.delimiter)}, quote = '"', escape = '{quoting.escape}',
+            columns = {{{fields}}},
             compression = '{"gzip" if address.lower().endswith(".gz") else "none"}', null_padding = true,
-            strict_mode = false, parallel = {not long_rows})"""
+            strict_mode = false, parallel = {not quoting.may_span_lines})"""
         columns = [Column(name, f"field_{index}_", "text") for index, name in enumerate(layout.header)]
-        samples = [
-            [row[index] for row in layout.sample if row[index:] and row[index].strip()] for index in range(width)
+        numeric = [
+            column
+            for index, column in enumerate(columns)
+            if filters.holds_numbers(
+                [row[index] for row in layout.sample if row[index:] and tuple(row) != layout.header]
+            )
         ]
-        numeric = [bool(sample) and all(map(_PLAIN_NUMBER.fullmatch, sample)) for sample in samples]
         row_bytes = sum(len(cell) + 1 for row in layout.sample for cell in row) / max(len(layout.sample), 1)
-        return Part(
+        part = Part(
             first.path.name,
-            self._with_names(relation, columns, numeric, first),
-            columns + self._partition_columns(first, columns),
+            relation,
+            columns,
             malformed=f"COALESCE(TRIM(field_{width}_) <> '', FALSE)",
             may_be_blank=True,
             estimated_rows=int(sum(Path(address).stat().st_size for _, address in files) / max(row_bytes, 1)),
+            decimal=decimal,
         )
+        return self._for_filter(part, numeric, first)
 
     def _json(self, files: Sequence[tuple[File, str]], is_array: bool, wanted: Sequence[str]) -> Part:
         options = "format = 'array'" if is_array else "format = 'newline_delimited', ignore_errors = true"
@@ -207,83 +220,32 @@ class Readers:
             else []
         )
         numeric = [
-            any(row and row[keys.index(column.name)] in ("UBIGINT", "BIGINT", "DOUBLE") for (row,) in types)
+            column
             for column in columns
+            if any(row and row[keys.index(column.name)] in ("UBIGINT", "BIGINT", "DOUBLE") for (row,) in types)
         ]
-        relation = self._with_names(relation, columns, numeric, first)
-        return Part(first.path.name, relation, columns + self._partition_columns(first, columns), "json IS NULL")
+        return self._for_filter(Part(first.path.name, relation, columns, "json IS NULL"), numeric, first)
 
-    def _with_names(self, relation: str, columns: Sequence[Column], numeric: Sequence[bool], file: File) -> str:
-        """Gives the user's filter the columns by their names, and numbers as numbers."""
-        if not self.spec.where:
-            return relation
-        named = []
-        for column, is_number in zip(columns, numeric, strict=True):
-            name, value = column.name.strip(), f"trim({column.sql})"
-            if is_number and not _is_compared_with_text(name, self.spec.where):
-                # A strict cast: a word further down is an error, not a row that silently drops out.
-                is_blank = values.is_blank(self.engine, column)
-                value = f"CASE WHEN NOT {is_blank} THEN CAST(replace({value}, ',', '.') AS DOUBLE) END"
-            if name and column.name not in file.partitions:
-                named.append(f", {value} AS {self.engine.name(name)}")
-        return f"(SELECT *{''.join(named)} FROM {relation})"
+    def _for_filter(self, part: Part, numeric: Sequence[Column], file: File) -> Part:
+        named = [column for column in part.columns if column.name not in file.partitions]
+        if self.spec.where:
+            table = Table(self.engine, self.spec, [part])
+            part = replace(part, relation=filters.with_names(table, self.spec.where, numeric, named))
+        return replace(part, columns=[*part.columns, *self._partition_columns(file, part.columns)])
 
     def _partition_columns(self, file: File, columns: Sequence[Column]) -> list[Column]:
         taken = {fold(column.name) for column in columns}
         return [
-            Column(key, self.engine.as_text(self.engine.name(key)), "text")
+            Column(key, self.engine.as_text(self.engine.name(key)), "text", is_partition=True)
             for key in file.partitions
             if fold(key) not in taken
         ]
 
     def _frame(self, frame: Any, wanted: Sequence[str]) -> Part:
-        library = type(frame).__module__.partition(".")[0]
-        if library == "polars" and hasattr(frame, "lazy"):
-            frame = frame.lazy().collect().to_arrow()
-        elif hasattr(frame, "reset_index") and hasattr(frame, "columns"):
-            frame = _plain_pandas(frame, wanted, self.spec.where or "")
-        elif library == "pyarrow" and hasattr(frame, "read_all"):
-            frame = frame.read_all()
-        elif library != "pyarrow":
-            raise FairmonError(
-                f"Give a path or glob, or a pandas, Polars, Arrow or Spark table, not a {type(frame).__name__}."
-            )
         self._names += 1
         name = f"frame_{self._names}"
         try:
-            self.connection.register(name, frame)
+            self.connection.register(name, frames.plain_table(frame, wanted, self.spec.where or ""))
         except duckdb.Error as error:
             raise InputError(f"The table cannot be read: {str(error).splitlines()[0]}") from None
         return Part("The table", name, self._describe(name))
-
-
-def _is_compared_with_text(name: str, where: str) -> bool:
-    """As a version is: 1.1 and 1.10 are one number, but two texts."""
-    column, operator = rf'(?<!\w)"?{re.escape(name)}"?(?!\w)', r"\s*([=<>!]+|(not\s+)?(in\s*\(|i?like|between))\s*"
-    return bool(re.search(f"{column}{operator}'|'{operator}{column}", where, re.IGNORECASE))
-
-
-def _plain_pandas(frame: Any, wanted: Sequence[str], where: str) -> Any:
-    """The columns that are needed, in types that DuckDB reads without guessing."""
-    import pandas as pd
-
-    levels = [name for name in frame.index.names if name is not None]
-    frame = frame.reset_index(drop=not levels or any(name in frame for name in levels)).rename(columns=str)
-    names = set(map(fold, wanted))
-    if not names <= set(map(fold, frame.columns)):
-        return frame.head(0).astype("string")  # enough to say which column is missing
-    frame = frame.loc[:, [fold(name) in names or name.lower() in where.lower() for name in frame.columns]]
-
-    def plain(column: Any) -> Any:
-        if isinstance(column.dtype, pd.PeriodDtype):
-            return column.dt.to_timestamp()
-        if isinstance(column.dtype, pd.SparseDtype):
-            column = column.sparse.to_dense()
-        kind = column.dtype.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
-        return column.astype("string") if kind.kind == "O" and not isinstance(kind, pd.StringDtype) else column
-
-    if frame.columns.has_duplicates:
-        raise InputError(
-            f"The table has two columns called {frame.columns[frame.columns.duplicated()][0]!r}: rename one."
-        )
-    return pd.DataFrame({name: plain(column) for name, column in frame.items()})

@@ -26,19 +26,6 @@ def require_usable(query: Query, reading: Reading) -> None:
         raise too_many_rejects(query, reading.total, query.log.parts[0].title)
 
 
-def require_matches(query: Query, reading: Reading, labels_are_due: bool) -> None:
-    """A join that finds nobody would leave all without a group, or make all negatives."""
-    joins = {"attributes": query.attributes, "labels": query.labels if labels_are_due else None}
-    for name, joined in joins.items():
-        if joined is None or not len(reading.tally) or reading.join_counts[f"in_{name}"]:
-            continue
-        if name == "attributes" or query.engine.fetch(f"{joined.table.select(lambda _: {'one': '1'})} LIMIT 1"):
-            raise InputError(
-                f"No id in the log's {query.spec.id!r} is found in {joined.id!r} of {name}.source. Check that they "
-                f"are the same ids, written the same way (leading zeros, a prefix), or set {name}.id."
-            )
-
-
 def no_rows(query: Query) -> InputError:
     title = query.log.parts[0].title
     if query.spec.where:

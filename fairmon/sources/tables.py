@@ -46,7 +46,7 @@ class Table:
             key = (part.relation, column.sql)
             if key not in self._decimals:
                 sample = f"(SELECT {column.sql} FROM {part.relation} LIMIT {_SAMPLE}) head"
-                self._decimals[key] = values.settle_decimal(self.engine, column, sample)
+                self._decimals[key] = values.settle_decimal(self.engine, column, sample, part.decimal)
             decimal = self._decimals[key]
         return values.as_number(self.engine, column, decimal)
 

@@ -9,7 +9,8 @@ from fairmon.tally import UNLABELLED
 UNREADABLE = 3  # beside 0, 1 and UNLABELLED
 YES = ("1", "true", "yes", "y", "t")
 NO = ("0", "false", "no", "n", "f")
-BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "?", "\\n", "unknown", "pending")
+BLANK = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", ".", "?", "\\n", "unknown", "pending")
+_NO_ID = ("", "NA", "NULL", "null", "None", "nan", "NaN", "\\N")
 # No-break spaces, the minus sign, and full-width digits and point; and what each stands for.
 _TYPESET, _PLAIN = "\u00a0\u202f\u2212" + "".join(map(chr, range(0xFF10, 0xFF1A))) + "\uff0e", "  -0123456789."
 _THOUSANDS = {".": r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?", ",": r"[-+]?[1-9]\d{0,2}([. ']\d{3})+(,\d*)?"}
@@ -89,22 +90,23 @@ def as_number(engine: Engine, column: Column, decimal: str | None) -> str:
     return f"CASE WHEN {engine.matches(text, _THOUSANDS[','])} THEN {grouped} ELSE {direct} END"
 
 
-def settle_decimal(engine: Engine, column: Column, sample: str) -> str:
-    """The decimal mark that a sample of a text column proves. "1,234" alone proves neither."""
+def settle_decimal(engine: Engine, column: Column, sample: str, elsewhere: str | None) -> str:
+    """The decimal mark that a sample of a text column proves. "1,234" proves neither; the mark `elsewhere` may."""
     text = trimmed(engine, column)
     as_point, as_comma = (engine.matches(text, _THOUSANDS[mark]) for mark in ".,")
     has_comma, has_point = engine.matches(text, r".*\d,\d.*"), engine.matches(text, r".*\.\d.*")
-    tests = (f"{has_comma} AND NOT {as_point}", f"{has_point} AND NOT {as_comma}", has_comma)
+    tests = (f"{has_comma} AND NOT {as_point}", f"{has_point} AND NOT {as_comma}", has_comma, has_point)
     counts = ", ".join(f"COUNT(CASE WHEN {test} THEN 1 END)" for test in tests)
-    for_comma, for_point, with_comma = engine.fetch(f"SELECT {counts} FROM {sample}")[0]
-    if for_comma > for_point:
-        return ","
-    if with_comma and not for_point:
+    for_comma, for_point, with_comma, with_point = engine.fetch(f"SELECT {counts} FROM {sample}")[0]
+    if for_comma or for_point:
+        return "," if for_comma > for_point else "."
+    if elsewhere != "," and (with_comma or (with_point and elsewhere is None)):
+        example, mark = ("1,234", "comma") if with_comma else ("1.234", "point")
         raise InputError(
-            f"Numbers in {column.name!r} such as 1,234 could have a decimal comma or a thousands separator. "
+            f"Numbers in {column.name!r} such as {example} could have a decimal {mark} or a thousands separator. "
             "Set decimal (--decimal) to ',' or '.'."
         )
-    return "."
+    return elsewhere or "."
 
 
 def as_group(engine: Engine, column: Column) -> str:
@@ -121,7 +123,9 @@ def as_id(engine: Engine, column: Column) -> str:
         whole = f"{column.sql} = FLOOR({column.sql}) AND ABS({column.sql}) < 9e18"
         digits = engine.as_text(f"CAST({column.sql} AS BIGINT)")
         return f"CASE WHEN {whole} THEN {digits} ELSE {as_group(engine, column)} END"
-    return "NULLIF(" + _without_zero_decimals(engine, f"TRIM({engine.as_text(column.sql)})", r"\d+\.0") + ", '')"
+    text = f"TRIM({engine.as_text(column.sql)})"
+    whole = _without_zero_decimals(engine, text, r"\d+\.0")
+    return f"CASE WHEN NOT {engine.among(text, _NO_ID)} THEN {whole} END"
 
 
 def _without_zero_decimals(engine: Engine, text: str, pattern: str) -> str:
