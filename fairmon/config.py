@@ -29,7 +29,7 @@ def parse_duration(text: object) -> timedelta:
         return text
     match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) *(h|d|w)(?:ours?|ays?|eeks?)?|0", str(text).strip().lower())
     if not match:
-        raise ValueError("write a duration as a number and a unit, such as 12h, 30d or 8w")
+        raise ValueError("write a duration as a number of hours, days or weeks, such as 12h, 30d or 8w")
     return timedelta(hours=float(match[1]) * {"h": 1, "d": 24, "w": 168}[match[2]]) if match[1] else timedelta()
 
 
@@ -262,6 +262,10 @@ class Config(Section):
             raise ValueError(f"a limit on {name} needs a decision: set threshold or columns.decision")
         if metric.probability and not self.spec.is_probability:
             raise ValueError(f"a limit on {name} needs probabilities, and score_type is rank: take it out")
+        size = max(abs(limit.min or 0), abs(limit.max or 0))
+        on_scale_of_scores = "mean_score" in name and not self.spec.is_probability
+        if size > 1 and not (metric.is_count or on_scale_of_scores or name.endswith(("slope", "intercept", "ratio"))):
+            raise ValueError(f"{name} never passes 1: write its limit as a share, such as 0.1 for 10%")
         if name == "gap/impact_ratio" and not self.favourable:
             raise ValueError("a limit on gap/impact_ratio needs favourable: positive or negative")
         if name == "gap/impact_ratio" and limit.max is not None and limit.max < 1:

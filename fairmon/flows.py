@@ -119,16 +119,19 @@ def using_server(url: str) -> Iterator[None]:
         yield
 
 
-def deployment(path: Path, config: Config) -> Any:
+def schedule(path: Path, config: Config) -> Any:
     try:
-        schedule = Cron(config.cron, timezone=config.spec.calendar.timezone)
+        return Cron(config.cron, timezone=config.spec.calendar.timezone)
     except ValueError:
         raise FairmonError(
             f"{path}: schedule {config.cron!r} is not cron. Write five fields, such as '0 6 * * *'."
         ) from None
+
+
+def deployment(path: Path, config: Config) -> Any:
     return monitor.to_deployment(
         name=re.sub(r"[/%&><]", "-", config.name),
-        schedule=schedule,
+        schedule=schedule(path, config),
         parameters={"config": str(path.resolve())},
         concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
         entrypoint_type=EntrypointType.MODULE_PATH,

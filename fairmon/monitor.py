@@ -57,7 +57,7 @@ def run(config: str | os.PathLike[str], *, as_of: Moment | None = None, restate:
 
 def backtest(config: str | os.PathLike[str], *, as_of: Moment | None = None) -> Outcome:
     """Replays the log up to its last window: which alerts would have opened? Stores and sends nothing."""
-    with replay(load_config(config), as_of) as (outcome, _):
+    with replay(load_config(config, sends=False), as_of) as (outcome, _):
         return outcome
 
 

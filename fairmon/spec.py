@@ -66,7 +66,12 @@ class Spec:
                 "are ranks, set score_type to rank."
             )
         if webencodings.lookup(self.encoding) is None:
-            raise FairmonError(f"The encoding {self.encoding!r} is unknown. Use utf-8, utf-16, cp1252 or the like.")
+            hint = did_you_mean(self.encoding, webencodings.LABELS) or " Use utf-8, utf-16, cp1252 or the like."
+            raise FairmonError(f"The encoding {self.encoding!r} is unknown.{hint}")
+        if self.decimal not in (None, *get_args(DecimalMark)):
+            raise FairmonError(f"decimal takes '.' or ',', not {self.decimal!r}.")
+        if self.date_order not in (None, *get_args(DateOrder)):
+            raise FairmonError(f"date_order takes day_first or month_first, not {self.date_order!r}.")
         for columns in self.attributes:
             if len(set(columns)) < len(columns):
                 raise FairmonError(f"The intersection {JOINER.join(columns)!r} names a column twice.")

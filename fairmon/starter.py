@@ -31,6 +31,11 @@ _HINTS = {
 # Names that say more than a hint does, and those that belong to a model's inputs.
 _SURE = {"time": r"scored|predict|timestamp", "score": r"prob|pred", "label": r"label|outcome|target|actual|tru|^y$"}
 _INPUTS = r"birth|dob|prior|previous|past|credit|fico"
+_OUTPUTS = r"pred|decision"
+_IN_ANOTHER_TABLE = {
+    role: f" If it is in another table, write the config by hand, with columns.id and {section}.source."
+    for role, section in (("label", "labels"), ("group", "attributes"))
+}
 _BASELINE_WINDOWS = 13
 _ENOUGH_ROWS = 300  # in a window
 
@@ -62,8 +67,7 @@ class _Profile:
         return bool(is_input), role == "score" and not self.is_probability, not is_sure, not self.is_hinted(role)
 
     def is_hinted(self, role: str) -> bool:
-        is_model_output = role == "label" and re.search(r"pred|decision", self.name, re.IGNORECASE)
-        return bool(re.search(_HINTS[role], self.name, re.IGNORECASE)) and not is_model_output
+        return bool(re.search(_HINTS[role], self.name, re.IGNORECASE))
 
 
 def draft_config(
@@ -144,13 +148,15 @@ def _guess(role: str, profiles: Mapping[str, _Profile], taken: set[str | None] |
     """Columns whose names hint at the role; failing that, those whose values fit it."""
     fitting = [profile for name, profile in profiles.items() if name not in taken and profile.fits(role)]
     fitting.sort(key=lambda profile: profile.rank(role))
-    if role == "label":  # a binary group column is no outcome
-        fitting = [profile for profile in fitting if profile.is_hinted(role) or not profile.is_hinted("group")]
+    if role == "label":  # a binary group column is no outcome, and nor is the model's own decision
+        fitting = [each for each in fitting if each.is_hinted(role) or not each.is_hinted("group")]
+        fitting = [each for each in fitting if not re.search(_OUTPUTS, each.name, re.IGNORECASE)]
     likely = [profile for profile in fitting if profile.is_hinted(role) or role == "score"]
     names = [profile.name for profile in likely or fitting]
     if not names:
         raise FairmonError(
             f"No column looks like the {role}. Name it with --{role}; the columns are {listing(profiles, 30)}."
+            + _IN_ANOTHER_TABLE.get(role, "")
         )
     return names
 
@@ -226,6 +232,7 @@ baseline:
 # If outcomes arrive late, say how long they may take. Until then a window is provisional.
 # labels:
 #   horizon: 30d
+#   source: outcomes.csv  # if they are in another table; it is joined on columns.id
 
 # Where alerts go, as Apprise URLs. Without this they go to the terminal.
 # notify:

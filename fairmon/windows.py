@@ -25,7 +25,8 @@ def find_zone(name: str) -> ZoneInfo:
         known = {zone.casefold(): zone for zone in available_timezones()}
     if name.casefold() in known:
         return ZoneInfo(known[name.casefold()])
-    hint = did_you_mean(name, known.values()) or " Use a name such as 'UTC' or 'Europe/Paris'."
+    places = [zone for zone in known.values() if "/" in zone and not zone.startswith("Etc/")]  # PST is not MST
+    hint = did_you_mean(name, places) or " Use a name such as 'UTC' or 'Europe/Paris'."
     raise FairmonError(f"The timezone {name!r} is unknown.{hint}")
 
 

@@ -84,6 +84,20 @@ def test_init_writes_a_config_that_runs(tmp_path):
     assert "exists already" in cli("init", "loans.csv", "--output", "configs/loans.yaml", cwd=tmp_path, status=2).stderr
 
 
+def test_init_does_not_take_the_models_decision_for_the_outcome(tmp_path):
+    log = weekly_log().assign(prediction=lambda log: log.score > 0.5).iloc[:, ::-1]
+    log.rename(columns={"label": "employed"}).to_csv(tmp_path / "log.csv")
+    assert "label 'employed'" in cli("init", "log.csv", cwd=tmp_path).stdout
+    log.drop(columns="label").to_csv(tmp_path / "log.csv")
+    assert "labels.source" in cli("init", "log.csv", "-o", "other.yaml", cwd=tmp_path, status=2).stderr
+
+
+def test_only_commands_that_send_need_the_channels_secrets(tmp_path):
+    config = monitor(tmp_path, weekly_log(), notify={"team": "${NOT_SET_ANYWHERE}"})
+    assert cli_json("backtest", config) == cli_json("alerts", config) == {"alerts": []}
+    assert "NOT_SET_ANYWHERE" in cli("run", config, status=2).stderr
+
+
 def test_check_tries_the_source_and_the_channels_and_stores_nothing(tmp_path, webhook):
     config = monitor(tmp_path, weekly_log(), notify={"team": webhook.url})
     assert "race: C" in cli("check", config).stdout
@@ -92,6 +106,8 @@ def test_check_tries_the_source_and_the_channels_and_stores_nothing(tmp_path, we
     assert not (tmp_path / ".fairmon").exists()
     webhook.down.add("/")
     assert "channel team" in cli("check", config, status=2).stderr
+    write_config(tmp_path, schedule="every day")
+    assert "is not cron" in cli("check", config, status=2).stderr
     write_config(tmp_path, notify={"team": "slak://t0ken/t0ken"})
     assert "t0ken" not in cli("check", config, status=2).stderr
 
@@ -112,6 +128,9 @@ def test_check_tries_the_source_and_the_channels_and_stores_nothing(tmp_path, we
             "baseline.start: write a date year first",
         ),
         ({"alerts": {"limits": {"gap/frp": 0.1}}}, "Did you mean 'gap/fpr'"),
+        ({"alerts": {"limits": {"gap/fpr": 10}}}, "never passes 1"),
+        ({"timezone": "PST"}, "Use a name such as"),
+        ({"encoding": "latin-1"}, "Did you mean 'latin1'"),
         ({"score_type": "rank", "alerts": {"limits": {"gap/fpr": 0.1}}}, "needs a decision"),
         ({"favourable": "negative", "alerts": {"limits": {"gap/impact_ratio": 0.8}}}, "min: 0.8"),
         ({"labels": {"source": "labels.csv"}}, "set columns.id"),

@@ -35,7 +35,7 @@ def assess(history: History, config: Config, state: State, *, input_ok: bool = T
     ledger, replay = Ledger(state.alerts, config), Ledger((), config)
     for finding in result.findings:
         (replay if finding.kind in result.replayed else ledger).record(finding)
-    _adopt(ledger, replay, result.replayed, history.ended)
+    _adopt(ledger, replay, result.replayed, history)
     if input_ok:
         for check in FAULTS:
             ledger.resolve(check, POPULATION, history.ended)
@@ -67,11 +67,14 @@ def silence(state: State, key_or_id: str, until: datetime | None) -> State:
     return replace(state, alerts=tuple(alerts))
 
 
-def _adopt(ledger: Ledger, replay: Ledger, kinds: frozenset[Kind], window: int) -> None:
+def _adopt(ledger: Ledger, replay: Ledger, kinds: frozenset[Kind], history: History) -> None:
     """After a replay, what is still open keeps its id, what is not is closed, and its past is not retold."""
     for place, alert in list(ledger.open.items()):
         if alert.kind in kinds and alert.check not in FAULTS and place not in replay.open:
-            ledger.resolve(*place, window, _EXPLAINED)
+            # A new baseline can change the largest group, and with it every gap.
+            against = [each.reference_name for each in history.attributes if each.name == alert.attribute]
+            note = f" Gaps are measured against {against[0]}." if against and alert.check.startswith("gap/") else ""
+            ledger.resolve(*place, history.ended, _EXPLAINED + note)
     for alert in replay.open.values():
         ledger.put(alert, keep_since=alert.kind != "drift")
 

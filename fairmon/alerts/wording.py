@@ -28,6 +28,7 @@ _FURTHER_FIGURES = {
     "residual": "outcome rate beyond what equal scores meant in the baseline",
     "roc_tilt": "tilt of the ROC curve",
 }
+_STALLED = "Rule out a label feed that has stalled; if it had, run with --restate once it has caught up. "
 _MOST_FIGURES = 4
 
 
@@ -123,7 +124,9 @@ def _explanations(incident: Incident, spec: Spec) -> Iterator[tuple[str, str]]:
     """For each cause, what it means and what can be done."""
     moves, them = incident.moves, "the population" if incident.subject == POPULATION else "this group"
     if "base_rate_drift" in incident.causes:
-        yield _base_rate_drift(incident, them)
+        meaning, advice = _base_rate_drift(incident, them)
+        fell = "base_rate" in moves and moves["base_rate"].change < 0
+        yield meaning, _STALLED * bool(spec.horizon and fell) + advice
     if "roc_divergence" in incident.causes:
         yield _roc_divergence(moves, them)
     if "score_shift" in incident.causes:

@@ -51,9 +51,7 @@ def audit(
     max_rejected: Annotated[float, Option(metavar="SHARE", help="The share of rows that may be rejected.")] = 0.05,
     encoding: options.Encoding = "utf-8",
     date_order: options.DateOrder = None,
-    decimal: Annotated[
-        str | None, Option(metavar="MARK", help="The decimal mark, if the file does not settle it.")
-    ] = None,
+    decimal: options.Decimal = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write the report.")] = None,
     min_group_size: Annotated[int, Option(metavar="ROWS", help="Smaller groups stay out of the report.")] = 10,
     csv: options.CsvFolder = None,

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import sys
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
@@ -60,6 +61,11 @@ def demo(
     quoted = shlex.quote(str(config))
     display.show_alerts(outcome.alerts, as_json=False, in_full=False)
     display.say("\nNext", bold=True)
-    print(f"  Open MLflow and Evidently:  fairmon ui {quoted}")
+    command = (
+        "fairmon"
+        if shutil.which("fairmon")
+        else shlex.quote(os.path.relpath(Path(sys.executable).with_name("fairmon")))
+    )
+    print(f"  Open MLflow and Evidently:  {command} ui {quoted}")
     print(f"  Read the report:            {os.path.relpath(load_config(config).folder / 'report.html')}")
-    print("  Watch a log of your own:    fairmon init YOUR_LOG")
+    print(f"  Watch a log of your own:    {command} init YOUR_LOG")

@@ -22,3 +22,4 @@ Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file that has n
 DateOrder = Annotated[
     str | None, Option(metavar="ORDER", help="day_first or month_first, if the file does not settle it.")
 ]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, if the file does not settle it.")]

@@ -39,7 +39,7 @@ def backtest(
     from fairmon import monitor
     from fairmon.config_file import load_config
 
-    loaded = load_config(config)
+    loaded = load_config(config, sends=False)
     with display.progress("Replaying"), monitor.replay(loaded, as_of) as (outcome, history):
         reach = [] if as_json else sensitivity.table(history, loaded)
     display.note(outcome.notes)

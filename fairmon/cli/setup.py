@@ -24,13 +24,14 @@ def init(
     positive_label: options.PositiveLabel = None,
     encoding: options.Encoding = "utf-8",
     date_order: options.DateOrder = None,
+    decimal: options.Decimal = None,
 ) -> None:
     """Write a commented config from a log's columns."""
     from fairmon.starter import draft_config
 
     if output.exists():
         raise FairmonError(f"{output} exists already. Move it, or name another file with --output.")
-    settings = {"positive_label": positive_label, "encoding": encoding, "date_order": date_order}
+    settings = {"positive_label": positive_label, "encoding": encoding, "date_order": date_order, "decimal": decimal}
     with display.progress("Reading"):
         text, guesses = draft_config(
             log, output.resolve().parent, {"time": time, "score": score, "label": label}, group, settings
@@ -55,6 +56,10 @@ def check(
 
     loaded = load_config(config)
     notify.check_channels(loaded)
+    if loaded.schedule:
+        from fairmon.flows import schedule
+
+        schedule(config, loaded)
     display.say(f"config: {config} is valid.")
     with display.progress("Reading"), monitor.replay(loaded, as_of) as (outcome, history):
         reach = sensitivity.table(history, loaded)

@@ -32,7 +32,7 @@ def ui(
     """Open the dashboards: start MLflow and Evidently on this machine, until Ctrl-C."""
     from fairmon.config_file import load_config
 
-    monitor = None if config is None else load_config(config)
+    monitor = None if config is None else load_config(config, sends=False)
     endings = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
     def end(*_: object) -> None:
