@@ -312,6 +312,7 @@ def test_the_other_numbers_of_a_file_settle_a_thousands_point(tmp_path):
     ("kept", "dropped", "where"),
     [
         ("1,200.50", "900", "extra > 1000"),
+        ("1\u202f200", "900", "extra > 1000"),
         ("1000", "NA", "extra > 200"),
         ("1000", "90", "extra > '200'"),
         ("13/02/2025", "30/01/2025", "extra >= '2025-02-01'"),
@@ -322,6 +323,16 @@ def test_the_other_numbers_of_a_file_settle_a_thousands_point(tmp_path):
 def test_where_reads_numbers_and_dates_as_they_are_spelled(kept, dropped, where, tmp_path):
     (tmp_path / "log.csv").write_text(changed(extra=kept) + changed(extra=dropped))
     assert_clean(tmp_path / "log.csv", where=where)
+
+
+def test_where_passes_over_files_with_nothing_to_compare(tmp_path):
+    (tmp_path / "1.csv").write_text(changed(extra=5).splitlines()[0])
+    with pytest.raises(FairmonError, match="no rows"):
+        audit(tmp_path / "1.csv", where="extra > 1")
+    (tmp_path / "2.csv").write_text(changed(extra=""))
+    (tmp_path / "3.csv").write_text(changed(extra=5))
+    for where in ("extra > 1", "1 < extra", "extra IN (5, 6)", "extra = '5'"):
+        assert_clean(tmp_path / "*.csv", where=where)
 
 
 def test_where_refuses_what_it_cannot_compare(tmp_path):

@@ -8,14 +8,18 @@ from fairmon.sources import values
 from fairmon.sources.engine import Column, Part
 from fairmon.sources.tables import Table
 
-_NUMBER = re.compile(r"\s*-?(0|[1-9]\d*|[1-9]\d{0,2}([.,' ]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?\s*%?\s*")
+_NUMBER = re.compile(r"\s*[-\u2212]?(0|[1-9]\d*|[1-9]\d{0,2}([.,'\s]\d{3})+)([.,]\d+)?([eE][-+]?\d+)?\s*%?\s*")
 _ORDER = r"<=|>=|<|>|(?:not\s+)?between"
 _SAMENESS = r"==?|<>|!=|(?:not\s+)?(?:in\s*\(|i?like)"
 
 
-def holds_numbers(sample: Sequence[str]) -> bool:
-    filled = [cell for cell in sample if cell.strip().lower() not in values.BLANK]
-    return bool(filled) and all(map(_NUMBER.fullmatch, filled))
+def holds_numbers(name: str, sample: Sequence[str], where: str) -> bool:
+    """Where the sample shows no value, the filter tells: it compares the column with a bare number, or does not."""
+    if filled := [cell for cell in sample if cell.strip().lower() not in values.BLANK]:
+        return all(map(_NUMBER.fullmatch, filled))
+    column, operators = _mention(name), f"(?:{_ORDER}|{_SAMENESS})"
+    pattern = rf"{column}\s*{operators}\s*[-+.\d]|\d\s*{operators}\s*{column}"
+    return re.search(pattern, where, re.IGNORECASE) is not None
 
 
 def with_names(table: Table, where: str, numeric: Sequence[Column], named: Sequence[Column]) -> str:

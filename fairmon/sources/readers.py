@@ -177,12 +177,12 @@ class Readers:
             compression = '{"gzip" if address.lower().endswith(".gz") else "none"}', null_padding = true,
             strict_mode = false, parallel = {not quoting.may_span_lines})"""
         columns = [Column(name, f"field_{index}_", "text") for index, name in enumerate(layout.header)]
+        rows = [row for row in layout.sample if tuple(row) != layout.header]
         numeric = [
             column
             for index, column in enumerate(columns)
-            if filters.holds_numbers(
-                [row[index] for row in layout.sample if row[index:] and tuple(row) != layout.header]
-            )
+            if self.spec.where
+            and filters.holds_numbers(column.name, [row[index] for row in rows if row[index:]], self.spec.where)
         ]
         row_bytes = sum(len(cell) + 1 for row in layout.sample for cell in row) / max(len(layout.sample), 1)
         part = Part(
