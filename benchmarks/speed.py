@@ -25,7 +25,7 @@ from benchmarks.logs import DATA, START, simulated
 MILLION = 1_000_000
 FAIRMON = [sys.executable, "-m", "fairmon"]
 STAGES = {
-    "_has_odd_quotes": "the search for open quotes",
+    "find_quoting": "the search for open quotes",
     "_survey": "choosing the bins",
     "collect": "the aggregate",
     "measure": "statistics",
