@@ -45,7 +45,7 @@ class Time:
 
     @property
     def is_plausible(self) -> str:
-        return f"COALESCE({self.seconds} >= {EARLIEST} AND {self.seconds} < {LATEST}, FALSE)"
+        return f"({self.seconds} >= {EARLIEST} AND {self.seconds} < {LATEST})"
 
     def window(self, calendar: Calendar) -> str:
         """NULL for a missing or implausible time."""
@@ -59,7 +59,7 @@ class Time:
             day = f"(DATE '1970-01-01' + CAST({index} AS INTEGER))"
             months = f"(EXTRACT(YEAR FROM {day}) - 1970) * 12 + EXTRACT(MONTH FROM {day}) - 1"
             index = f"FLOOR(({months}) / {MONTHS[calendar.unit]}e0)"
-        return f"CASE WHEN {self.seconds} >= {EARLIEST} AND {self.seconds} < {LATEST} THEN CAST({index} AS INTEGER) END"
+        return f"CASE WHEN {self.is_plausible} THEN CAST({index} AS INTEGER) END"
 
 
 def read_time(engine: Engine, column: Column, order: DateOrder | None) -> Time:
@@ -91,7 +91,11 @@ def not_before(column: Column, since: datetime) -> str | None:
 
 
 def _is_epoch(value: str) -> str:
-    return f"({value} >= 1e8 AND NOT {_between(value, _TO_THE_SECOND)} AND NOT {_between(value, _TO_THE_MINUTE)})"
+    return f"({value} >= 1e8 AND NOT {_has_clock(value)})"
+
+
+def _has_clock(value: str) -> str:
+    return f"({_between(value, _TO_THE_MINUTE)} OR {_between(value, _TO_THE_SECOND)})"
 
 
 def _between(value: str, span: tuple[str, str]) -> str:
@@ -105,16 +109,15 @@ def _from_number(engine: Engine, value: str) -> str:
     day = f"{month} || '-' || SUBSTR({digits}, 7, 2)"
     clock = f"SUBSTR({digits}, 9, 2) || ':' || SUBSTR({digits}, 11, 2) || ':' || SUBSTR({digits} || '00', 13, 2)"
     day_and_clock = f"({day} || ' ' || {clock})"
-    has_clock = f"{_between(value, _TO_THE_MINUTE)} OR {_between(value, _TO_THE_SECOND)}"
     return f"""CASE
         WHEN {value} >= 1e8 AND {value} < 1e11 THEN {value}
-        WHEN {has_clock} THEN {engine.text_epoch(day_and_clock, None)}
+        WHEN {_has_clock(value)} THEN {engine.iso_epoch(day_and_clock)}
         WHEN {value} >= 1e11 AND {value} < 1e13 THEN {value} / 1e3
         WHEN {value} >= 1e14 AND {value} < 1e17 THEN {value} / 1e6
         WHEN {value} >= 1e17 THEN {value} / 1e9
-        WHEN {value} >= 1.9e7 AND {value} < 2.2e7 THEN {engine.text_epoch(f"({day})", None)}
-        WHEN {value} >= 1.9e5 AND {value} < 2.2e5 THEN {engine.text_epoch(f"({month} || '-01')", None)}
-        WHEN {value} >= 1971 AND {value} < 2100 THEN {engine.text_epoch(f"({digits} || '-01-01')", None)}
+        WHEN {value} >= 1.9e7 AND {value} < 2.2e7 THEN {engine.iso_epoch(f"({day})")}
+        WHEN {value} >= 1.9e5 AND {value} < 2.2e5 THEN {engine.iso_epoch(f"({month} || '-01')")}
+        WHEN {value} >= 1971 AND {value} < 2100 THEN {engine.iso_epoch(f"({digits} || '-01-01')")}
         WHEN {value} >= 3e4 AND {value} < 6e4 THEN ROUND(({value} - {_SPREADSHEET_EPOCH}) * {DAY}) END"""
 
 

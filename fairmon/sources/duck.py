@@ -52,6 +52,9 @@ class DuckDB(Engine):
     def text_epoch(self, text: str, order: DateOrder | None, otherwise: str = "NULL") -> str:
         return dates.text_epoch(text, order, otherwise)
 
+    def iso_epoch(self, text: str) -> str:
+        return f"epoch(TRY_CAST({text} AS TIMESTAMP))"
+
     def stream(self, sql: str) -> Iterator[Sequence[Any]]:
         with self._explained(), self._watched():
             return iter(self.connection.execute(sql).fetchall())

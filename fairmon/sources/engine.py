@@ -100,6 +100,10 @@ class Engine(ABC):
     def text_epoch(self, text: str, order: DateOrder | None, otherwise: str = "NULL") -> str:
         """The same for a time that is written out. `otherwise` reads what does not look like a date."""
 
+    def iso_epoch(self, text: str) -> str:
+        """The same for text that is known to have the shape of ISO 8601, with no offset."""
+        return self.text_epoch(text, None)
+
     def fetch(self, sql: str) -> list[Sequence[Any]]:
         return list(self.stream(sql))
 

@@ -16,7 +16,7 @@ def require_matches(query: Query, reading: Reading, labels_are_due: bool) -> lis
         if joined is None or not len(reading.tally):
             continue
         matched = reading.join_counts[f"in_{name}"]
-        if not matched and (name == "attributes" or (labels_are_due and _has_rows(joined.table))):
+        if not matched and (name == "attributes" or (labels_are_due and joined.table.has_rows())):
             raise InputError(
                 f"No id in the log's {query.spec.id!r} is found in {joined.id!r} of {name}.source. Check that they "
                 f"are the same ids, written the same way (leading zeros, a prefix), or set {name}.id."
@@ -43,10 +43,6 @@ def require_events(query: Query, reading: Reading) -> None:
                 f"No value in {query.spec.label!r} is {positive!r}, which is set as positive_label, so all rows would "
                 f"be negative.{did_you_mean(positive, [found]) or f' Its value is {found[:40]!r}.'}"
             )
-
-
-def _has_rows(table: Table) -> bool:
-    return bool(table.engine.fetch(f"{table.select(lambda _: {'one': '1'})} LIMIT 1"))
 
 
 def _near_misses(query: Query, joined: Joined) -> tuple[int, int]:

@@ -1,5 +1,7 @@
 """When rejected rows make the input bad, and what the user should change."""
 
+from dataclasses import replace
+
 from fairmon.errors import InputError, listing
 from fairmon.history import Rows
 from fairmon.sources.collect import Reading
@@ -28,7 +30,7 @@ def require_usable(query: Query, reading: Reading) -> None:
 
 def no_rows(query: Query) -> InputError:
     title = query.log.parts[0].title
-    if query.spec.where and any(query.engine.fetch(f"SELECT 1 FROM {p.relation} LIMIT 1") for p in query.log.parts):
+    if query.spec.where and replace(query.log, where=None, since=None).has_rows():
         return InputError(f"No row of {title} passes the filter in `where`. Check the filter.", "empty_source")
     return InputError(f"{title} has a header but no rows. Point the source at a log that has some.", "empty_source")
 

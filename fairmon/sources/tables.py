@@ -25,6 +25,9 @@ class Table:
     def has(self, name: str) -> bool:
         return any(part.has(name) for part in self.parts)
 
+    def has_rows(self) -> bool:
+        return bool(self.engine.fetch(f"{self.select(lambda _: {'one': '1'})} LIMIT 1"))
+
     def source(self, part: Part) -> str:
         """What follows FROM. The line break ends any comment in the user's filter."""
         filters = [f"({self.where}\n)"] if self.where else []
