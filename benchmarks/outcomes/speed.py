@@ -1,15 +1,12 @@
-"""What a subject costs: audits of ten million simulated rows with and without one, in CPU time.
+"""What a subject costs: audits of ten million simulated rows with and without one.
 
 python -m benchmarks.outcomes.speed
 """
 
-import os
-import subprocess
-
 import duckdb
 
 from benchmarks.logs import DATA, simulated
-from benchmarks.speed import FAIRMON, MILLION, ratio
+from benchmarks.speed import FAIRMON, MILLION, Job, race, ratio
 
 FLAGS = ["--score", "score", "--label", "label", "--group", "race", "--group", "sex", "--group", "race,sex", "--json"]
 
@@ -24,23 +21,13 @@ def with_stays():
     return path
 
 
-def cpu_seconds(*flags):
-    process = subprocess.Popen(
-        [*FAIRMON, "audit", with_stays(), *FLAGS, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_utime + usage.ru_stime
-
-
-def main(rounds=3):
+def main():
+    subjects = {"no subject": [], "numbers": ["--subject", "stay"], "text": ["--subject", "stay_name"]}
     for title, windows in (("as a whole", []), ("by week", ["--time", "time"])):
-        subjects = ([], ["--subject", "stay"], ["--subject", "stay_name"])
-        plain, *others = map(
-            min, zip(*([cpu_seconds(*windows, *each) for each in subjects] for _ in range(rounds)), strict=True)
-        )
-        for kind, seconds in zip(("numbers", "text"), others, strict=True):
-            ratio(f"{title}, subjects as {kind} / none ({plain:.1f} s)", seconds / plain)
+        audit = [*FAIRMON, "audit", with_stays(), *FLAGS, *windows]
+        plain, *others = race(*(Job(f"audit, {title}, {kind}", audit + flags) for kind, flags in subjects.items()))
+        for job in others:
+            ratio(f"{job.title} / no subject", job.seconds / plain.seconds)
 
 
 if __name__ == "__main__":

@@ -55,8 +55,10 @@ def side_with_events(tally: Tally, spec: Spec) -> int | None:
     is taken to be the refusal.
     """
     approved = int(spec.favourable == "positive")
-    rows = np.bincount(tally.decision, tally.count, 2)
-    events = np.bincount(tally.decision, tally.count * (tally.label == 1), 2)
+    counts = np.zeros((3, 2))  # [label, decision]
+    for chunk in tally.chunks():
+        counts += np.bincount(chunk.label * 2 + chunk.decision, chunk.count, 6).reshape(3, 2)
+    rows, events = counts.sum(axis=0), counts[1]
     expected = ratio(events[approved], rows[approved], 0.0) * rows[1 - approved]
     # Few events among negative decisions are what a good model gives, so there only none at all counts.
     allowed = 0.0 if approved else _OVERRIDES * expected

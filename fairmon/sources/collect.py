@@ -17,8 +17,7 @@ from fairmon.sources.engines.base import Engine
 from fairmon.sources.engines.duck import DuckDB
 from fairmon.sources.query import FIRST_REJECT, LATER, REJECTS, Query
 
-_ENTRIES_AT_ONCE = 250_000
-_LARGE = 2_000_000  # entries, which take about 100 MB in the engine and as much again here
+_ENTRIES_AT_ONCE = 245_760  # two of DuckDB's row groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +42,7 @@ def collect(query: Query, sql: str, local: DuckDB, known: Sequence[Cell], exact:
         local.store("found", sql, is_plain=not (query.join_keys or spec.id or spec.paired_scores))
     else:
         _carry_over(query, sql, local, [*sums, *query.join_counts])
+        local.store("found", "FROM carried", is_plain=False)
     cell, counted = ", ".join(query.cell), f"state <= {UNLABELLED}"
     local.fetch(f"""CREATE OR REPLACE TEMP TABLE cells AS SELECT *, row_number() OVER (ORDER BY {cell}) - 1 AS cell
         FROM (SELECT {cell}, sum(n) AS cell_rows FROM found WHERE {counted} GROUP BY ALL)""")
@@ -59,7 +59,6 @@ def collect(query: Query, sql: str, local: DuckDB, known: Sequence[Cell], exact:
     if repeats := counts.get("repeats"):
         notes.append(f"{repeats:,.0f} duplicate ids in the labels repeat a label. Each prediction was counted once.")
     keys, totals = _fetch_entries(query, local, sums, exact)
-    local.fetch("DROP TABLE found")
 
     keys[CELL] = numbers[keys[CELL]]
     tally = Tally(spec.cell_columns, cells, keys, totals)
@@ -69,17 +68,15 @@ def collect(query: Query, sql: str, local: DuckDB, known: Sequence[Cell], exact:
 
 def _fetch_entries(query: Query, local: DuckDB, sums: Sequence[str], exact: bool) -> tuple[Ints, Floats]:
     """A tally's keys and sums, in any order. They come a part at a time, so that a large one is never held twice."""
-    ((found, counted),) = local.fetch(f"SELECT max(rowid), count(*) FROM found WHERE state <= {UNLABELLED}")
+    ((found, counted),) = local.fetch(f"SELECT max(position), count(*) FROM found WHERE state <= {UNLABELLED}")
     keys, totals, scores = np.empty((5, counted), np.int32), np.empty((len(sums), counted)), np.empty(counted * exact)
     rows = [keys[WINDOW], keys[CELL], scores if exact else keys[BIN], keys[LABEL], keys[DECISION], *totals]
     same_cell = " AND ".join(f"found.{alias} IS NOT DISTINCT FROM cells.{alias}" for alias in query.cell)
     done = 0
     for start in range(0, found + 1 if counted else 0, _ENTRIES_AT_ONCE):
-        if counted > _LARGE:
-            local.put_aside()
         part = local.connection.execute(f"""SELECT win, cell, bin, state, decision, {", ".join(sums)}
             FROM found JOIN cells ON {same_cell} WHERE state <= {UNLABELLED}
-            AND found.rowid >= {start} AND found.rowid < {start + _ENTRIES_AT_ONCE}""").fetchnumpy()
+            AND position >= {start} AND position < {start + _ENTRIES_AT_ONCE}""").fetchnumpy()
         for row, values in zip(rows, part.values(), strict=True):
             row[done : done + len(values)] = values
         done += len(part["win"])
@@ -111,11 +108,11 @@ def _carry_over(query: Query, sql: str, local: DuckDB, sums: Sequence[str]) -> N
     types = {"win": "INTEGER", "state": "INTEGER", "bin": "DOUBLE", "decision": "INTEGER"}
     types |= {alias: "VARCHAR" if alias in query.named else "INTEGER" for alias in query.cell}
     types |= dict.fromkeys(sums, "DOUBLE")
-    local.fetch(f"CREATE OR REPLACE TEMP TABLE found ({', '.join(map(' '.join, types.items()))})")
+    local.fetch(f"CREATE OR REPLACE TEMP TABLE carried ({', '.join(map(' '.join, types.items()))})")
     rows = query.engine.stream(sql)
     while batch := list(islice(rows, 100_000)):
         local.connection.register("batch", pa.table(list(map(pa.array, zip(*batch, strict=True))), names=list(types)))
-        local.fetch("INSERT INTO found SELECT * FROM batch")
+        local.fetch("INSERT INTO carried SELECT * FROM batch")
         refuse_too_many_groups(query, local, "batch")
 
 

@@ -81,7 +81,7 @@ class Query(Fields):
             within.append(f"win <= {last}")
         derived = f"CAST({window} AS INTEGER) AS win"
         if spec.threshold is not None and not spec.decision:
-            derived += ", CASE WHEN score >= threshold THEN 1 ELSE 0 END AS decision"
+            derived += ", CAST(score >= threshold AS INTEGER) AS decision"
         parsed = self.engine.worked_out_once(self.log.select(self.log_columns))
         timed = self.engine.worked_out_once(f"SELECT parsed.*, {derived} FROM {parsed} parsed")
         log = f"SELECT * FROM {timed} timed WHERE {' AND '.join(['NOT blank', *within])}"

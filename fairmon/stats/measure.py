@@ -20,7 +20,8 @@ from fairmon.stats.estimators import Estimators
 from fairmon.stats.slices import Slices
 
 _SLICES_AT_ONCE = 20_000
-_ENTRIES_AT_ONCE = 100_000  # more with lots, whose many entries make few slices
+_ENTRIES_AT_ONCE = 200_000  # fewer would leave the threads waiting for each other; more only take memory
+_WITH_LOTS = 4  # times as many, since their entries add up to far fewer in the slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ def measure_runs(tally: Tally, attributes: Sequence[Attribute], spec: Spec) -> I
 
     slices = sum(len(attribute.values) for attribute in attributes) * (LOTS if spec.subject else 1)
     windows = max(1, _SLICES_AT_ONCE // slices)
-    chunks = list(tally.chunks(_ENTRIES_AT_ONCE * (3 if spec.subject else 1), windows)) or [tally]
+    chunks = list(tally.chunks(_ENTRIES_AT_ONCE * (_WITH_LOTS if spec.subject else 1), windows)) or [tally]
     progress.report("Measuring", 0)
     for done, run in enumerate(side_by_side(panels, chunks), 1):
         progress.report("Measuring", done / len(chunks))

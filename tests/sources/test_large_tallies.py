@@ -10,7 +10,7 @@ from tests.simulate import weekly_log
 @pytest.mark.parametrize(
     "settings",
     [
-        {"sources.collect._ENTRIES_AT_ONCE": 700, "sources.collect._LARGE": 0},
+        {"sources.collect._ENTRIES_AT_ONCE": 700},
         {"sources.engines.duck._PLAIN_MEMORY_LIMIT": "1MB"},
         {"stats.measure._ENTRIES_AT_ONCE": 1},
     ],

@@ -53,18 +53,21 @@ class DuckDB(Engine):
         self.connection.close()
         self._scratch.cleanup()
 
-    def store(self, table: str, sql: str, is_plain: bool) -> None:
-        """A plain aggregate, with no join or sort, spills at little cost. So it is first tried with less memory."""
-        create = f"CREATE OR REPLACE TEMP TABLE {table} AS {sql}"
+    def store(self, view: str, sql: str, is_plain: bool) -> None:
+        """Keeps a result in the scratch folder, where it takes no memory, and numbers its rows as `position`.
+
+        A plain aggregate, with no join or sort, spills at little cost. So it is first tried with less memory.
+        """
+        path = self.literal(str(Path(self._scratch.name, f"{view}.parquet")))
+        # Dictionaries pay for the names of groups, and only cost time for the sums.
+        copy = f"COPY ({sql}) TO {path} (COMPRESSION uncompressed, PRESERVE_ORDER false, DICTIONARY_SIZE_LIMIT 4096)"
         with self._explained(), self._watched():
-            if not (is_plain and self._fits(_PLAIN_MEMORY_LIMIT, create)):
-                self.connection.execute(create)
+            if not (is_plain and self._fits(_PLAIN_MEMORY_LIMIT, copy)):
+                self.connection.execute(copy)
+        numbered = f"SELECT *, file_row_number AS position FROM read_parquet({path}, hive_partitioning = false)"
+        self.fetch(f"CREATE OR REPLACE TEMP VIEW {view} AS {numbered}")
 
-    def put_aside(self) -> None:
-        """Moves the tables to the scratch folder, and gives their memory back, until they are next read."""
-        self._fits("32MB")
-
-    def _fits(self, limit: str, sql: str = "") -> bool:
+    def _fits(self, limit: str, sql: str) -> bool:
         try:
             self.connection.execute(f"SET memory_limit = '{limit}'; {sql}")
         except duckdb.OutOfMemoryException:
