@@ -147,11 +147,12 @@ OTHERS = [
         for groups in [("origin",), ("carrier",), ("origin", "carrier", ("origin", "carrier"))]
     ),
     *(
-        replace(FLIGHTS, start=start, end=end, window=window)
+        replace(FLIGHTS, start=start, end=end, window=window, groups=FLIGHTS.groups + intersections)
         for window in ("week", "day")
+        for intersections in ((), (FLIGHTS.groups,))
         for start, end in [("2013-01-07", "2013-03-04"), ("2013-02-04", "2013-05-06"), ("2013-04-01", "2013-07-01")]
     ),
-    replace(STOPS, groups=("race", "gender", ("race", "gender"))),
+    *(replace(STOPS, groups=(*STOPS.groups, STOPS.groups), window=window) for window in ("week", "day")),
     replace(STOPS, window="day"),
     replace(STOPS, end="2017-02-27"),
     replace(STOPS, start="2017-03-06", end="2017-06-05"),

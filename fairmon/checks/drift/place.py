@@ -16,6 +16,7 @@ def place(
 ) -> int:
     """The group that best accounts for what `signals` show in the area of the group `near`.
 
+    A group that shares no rows with `near` must explain its gap away, or that gap would at once open a second alert.
     An alert that is already on the `current` group moves only to one that lies within it or around it.
     """
     in_area = evidence.area_of_group == evidence.area_of_group[near]
@@ -34,21 +35,25 @@ def place(
     precision = (counts / evidence.gap_variance[onset])[:, signals]
     pull = effects.T @ (precision * evidence.gap[onset][:, signals])  # [candidate, signal]
     information = np.einsum("gc,gs,gd->scd", effects, precision, effects)
-    alone = ratio(pull**2, np.diagonal(information, axis1=1, axis2=2).T, 0.0) / 2
+    steps = ratio(pull, np.diagonal(information, axis1=1, axis2=2).T, 0.0)
+    alone = steps * pull / 2
 
     # A signal need not have moved, so it adds to a candidate's log odds only what is beyond chance.
     fit = np.logaddexp(alone - SHOWN**2 / 4, 0).sum(axis=1)
     fit += np.log(cells.budget_share[candidates])
     # If all rows without an alert are of one group, it is that group which changed, and not everyone.
     fit -= (candidates == 0) * np.any((share[1:] > 1 - 1e-9) & (rows.sum() < cells.rows.sum()))
+    shared, own = (rows * members[:, 0]) @ members, rows @ members  # the first candidate is `near`
     if current is not None:
-        shared, own = (rows * members[:, 0]) @ members, rows @ members
         is_nested = np.isclose(shared, own) | np.isclose(shared, own[0])
         fit = np.where(is_nested, fit, -np.inf) + _TO_MOVE * (candidates == current)
         return int(candidates[np.argmax(fit.round(6))])
-    main = int(np.argmax(alone.max(axis=0)))
-    pair = _best_pair(pull[:, main], information[main], alone[:, main])
-    return int(candidates[max(pair or range(len(fit)), key=lambda index: fit[index].round(6))])
+    left = evidence.gap[onset, near, signals] - effects[near][:, None] * steps
+    is_explained = (left**2 < SHOWN**2 * evidence.gap_variance[onset, near, signals]).all(axis=1)
+    kept = np.flatnonzero((shared > 0) | is_explained | (candidates == near))
+    main = int(np.argmax(alone[kept].max(axis=0)))
+    pair = _best_pair(pull[kept, main], information[main][np.ix_(kept, kept)], alone[kept, main])
+    return int(candidates[max(kept[pair] if pair else kept, key=lambda index: fit[index].round(6))])
 
 
 def _effects(cells: WatchedCells, rows: Floats, members: Bools) -> tuple[Floats, Floats]:

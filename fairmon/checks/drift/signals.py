@@ -139,6 +139,7 @@ DRIFT = (
         ("scores",),
         lambda e: np.abs(e.percentile - e.scale.centres[e.tally.cell]),
         "rows",
+        "scores",
         budget=0.04,
     ),
     Signal("selection_rate", "selection rate", ("decision",), lambda e: e.decision, "rows", "itself", 0.02, True),
