@@ -200,8 +200,9 @@ class _Ingest:
             if each == self._stored.get(window)
             and self._store.windows.holds(series.number, window, tally.between(window, window).merged(), each)
         }
-        thinned = changes.inventory.thinned_since(known)
-        return Offer(changes.windows, changes.inventory.rows(), thinned, tally, rows, unchanged, self._ended)
+        thinned, held_before = changes.inventory.thinned_since(known), known.rows()
+        grown = {window for window, each in rows.items() if each.without_copies().read > held_before[window]}
+        return Offer(changes.windows, changes.inventory.rows(), thinned, grown, tally, rows, unchanged, self._ended)
 
     def _fault(
         self, series: Series, sources: Sources, known: Inventory, changes: Changes, offer: Offer, plan: IngestPlan

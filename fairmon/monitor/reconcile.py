@@ -34,6 +34,7 @@ class Offer:
     windows: Collection[int]  # that may have changed
     held: Collection[int]  # all in which it has rows
     thinned: Collection[int]  # those from which a file has gone
+    grown: Collection[int]  # those in which it has more rows than at the last pass, copies aside
     tally: Tally  # of those of `windows` that it holds, on the stored cells and any new ones
     rows: Mapping[int, Rows]
     unchanged: Collection[int]  # those of them that are stored just so
@@ -95,7 +96,8 @@ def reconcile(
         elif window in aged and not (is_restated and restatement and restatement.allow_loss):
             plan.kept += [window] * (is_restated or window not in standing.aged)
             now.aged[window] = aged[window]
-            if loss.has_news:
+            # Late rows may look just like some that were dropped, and then show only in the source's own count.
+            if loss.has_news or (window in standing.aged and window in offer.grown):
                 now.differences[window] = aged[window]
             elif is_restated:  # the person has been told, and nothing more can be done
                 now.differences.pop(window, None)

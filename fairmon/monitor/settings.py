@@ -65,7 +65,8 @@ def left_behind(config: Config, store: Store, previous: Series, series: Series, 
     def is_short(window: int) -> bool:
         if window not in now:
             return True
-        if window in held and window not in series.standing.aged:  # just read, so all that the source has
+        # Where the source had dropped something by age, new rows or labels may hide that in the counts.
+        if window in held and window not in {*series.standing.aged, *previous.standing.aged}:
             before, rows = earlier[window].without_copies(), now[window].without_copies()
             fewer_labels = min(before.labelled - rows.labelled, rows.unlabelled - before.unlabelled)
             return max(before.read - rows.read, fewer_labels) > ERASED * before.counted

@@ -63,7 +63,15 @@ def opened(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 243])  # in the last, two stray rows share a window
+@pytest.mark.parametrize(
+    "seed",
+    [
+        *range(3),
+        pytest.param(243, id="two stray rows share a window"),
+        pytest.param(654, id="new labels hide dropped ones when the settings change"),
+        pytest.param(998, id="late rows look like dropped ones"),
+    ],
+)
 def test_after_any_history_the_store_has_converged_or_an_alert_says_why_not(seed, tmp_path):
     assert "converged" in live_through(seed, tmp_path)
 
