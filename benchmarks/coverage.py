@@ -30,6 +30,7 @@ class Population:
 PAIRS = {
     "alike": (Population(-0.3), Population(-0.3)),
     "case mix": (Population(-0.5), Population(0.2)),
+    "one is off": (Population(-0.3), Population(-0.3, lift=0.6)),
     "miscalibrated": (Population(-0.3, lift=-0.5, slope=1.3), Population(0.1, lift=0.4, slope=0.5)),
 }
 

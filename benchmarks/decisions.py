@@ -16,6 +16,7 @@ from fairmon.core.spec import LOT, LOTS, Spec
 from fairmon.core.tally import WINDOW, Tally
 from fairmon.stats.comparison import compare_panels, concentration, judged_gaps, stretch_for
 from fairmon.stats.estimate import stack
+from fairmon.stats.estimators import LENGTHS
 from fairmon.stats.measure import measure
 from fairmon.stats.segments import split_gaps
 
@@ -30,6 +31,7 @@ class Design:
     rows: int  # a group, under one model
     weighted: bool = False  # negatives are kept one time in three, and weighted up
     repeats: int = 1  # rows to a subject, which share their segment, their outcome and most of their score
+    is_far_off: bool = False  # both groups are far from calibrated, and the group's scores rank far worse
 
     def __str__(self):
         return f"{self.rows}{'w' * self.weighted}{'s' * (self.repeats > 1)}"
@@ -44,7 +46,8 @@ def draw(design, runs, rng):
     window, group = np.divmod(np.repeat(np.arange(2 * runs), people), 2)
     segment = (rng.random(len(group))[:, None] > MIXES.cumsum(axis=1)[group]).sum(axis=1)
     risk = rng.normal(RISKS[segment] + 0.15 * group * (segment - 1), 1.1)
-    label = (rng.random(len(risk)) < expit(risk + 0.2 * group)).astype(int)
+    odds = np.where(group, 0.3 * risk + 0.8, 1.5 * risk - 0.8) if design.is_far_off else risk + 0.2 * group
+    label = (rng.random(len(risk)) < expit(odds)).astype(int)
     rows = {"window": window, "group": group, "segment": segment, "label": label, "old": risk}
     rows["new"] = risk + rng.normal(-0.2 * group, 0.4)
     rows["lot"] = rng.integers(LOTS, size=len(risk))
@@ -97,8 +100,8 @@ def changes(design, runs, rng, paired, lots=True):
     return {key: change for key, change in found.items() if not np.isnan(change.lower).all()}
 
 
-def truths(seed=0, rows=TRUTH_ROWS):
-    rng, design = np.random.default_rng(seed), Design(rows)
+def truths(seed=0, rows=TRUTH_ROWS, is_far_off=False):
+    rng, design = np.random.default_rng(seed), Design(rows, is_far_off=is_far_off)
     found = parts(design, 1, rng) | changes(design, 1, rng, paired=True, lots=False)
     return {name: estimate.value[0] for name, estimate in found.items()} | {"base_rate": 0, "gap/base_rate": 0}
 
@@ -135,6 +138,12 @@ def segments_named(design, runs, rng, everywhere):
     return np.mean(named == 2), np.mean((named != 2) & (named >= 0))
 
 
+def _show(title, table, names=None):
+    print(f"\n{title:28}", *(f"{design!s:>6}" for design in DESIGNS))
+    for name in names or table[0]:
+        print(f"{name:28}", *(f"{100 * row[name]:5.1f}{' ' if 0.93 <= row[name] <= 0.97 else '*'}" for row in table))
+
+
 def main(runs=2_000):
     truth, rng = truths(), np.random.default_rng(1)
     studies = {
@@ -143,12 +152,11 @@ def main(runs=2_000):
         "two versions": lambda *given: changes(*given, paired=False),
     }
     for title, study in studies.items():
-        table = [covered(study, design, runs, rng, truth) for design in DESIGNS]
-        print(f"\n{title:28}", *(f"{design!s:>6}" for design in DESIGNS))
-        for name in table[0]:
-            print(
-                f"{name:28}", *(f"{100 * row[name]:5.1f}{' ' if 0.93 <= row[name] <= 0.97 else '*'}" for row in table)
-            )
+        _show(title, [covered(study, design, runs, rng, truth) for design in DESIGNS])
+    # Above, these figures lie within their noise of zero, the least that they can be.
+    truth, designs = truths(is_far_off=True), [replace(design, is_far_off=True) for design in DESIGNS]
+    for title in ("two scores", "two versions"):
+        _show(f"{title}, far off", [covered(studies[title], design, runs, rng, truth) for design in designs], LENGTHS)
     print(f"\nfalse widenings: {false_widenings(Design(2_000), runs // 4, rng):.1%}")
     for everywhere in (False, True):
         right, wrong = segments_named(Design(2_000), runs // 4, rng, everywhere)

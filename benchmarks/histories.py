@@ -71,6 +71,7 @@ class World:
     excused: set[int] = field(default_factory=set)  # weeks that a person, once told, chose to leave as they are
     named: set[int] = field(default_factory=set)  # by the alert, after the last pass
     deleted: set[int] = field(default_factory=set)  # ids
+    has_switched: bool = False  # to another series, ever
     settings_before: dict = field(default_factory=dict)
     story: list[str] = field(default_factory=list)
 
@@ -257,8 +258,9 @@ class World:
         expected = _summed((row for row in self.truth.values() if row.week < self.week), self.settings["threshold"])
         wrong = {week for week in {*stored, *expected} if stored.get(week) != expected.get(week)}
         # A restatement ends an alert that nothing can mend. A new series needs no stray week from before the baseline.
+        self.has_switched |= history.series > 1
         self.excused |= {
-            week for week in wrong if (week >= restated and week in self.named) or week < 0 < history.series - 1
+            week for week in wrong if (week >= restated and week in self.named) or (week < 0 and self.has_switched)
         }
         self.excused &= wrong
         self.named = named
@@ -270,6 +272,11 @@ class World:
         offered = self._offered()
         if allow_loss:
             self.truth = {id: row for id, row in self.truth.items() if row.week < restated}
+        # The store has no ids, so rows that are replaced by just as many others may be taken to be corrected.
+        before, now = (Counter(row.week for row in rows.values()) for rows in (self.truth, offered))
+        as_offered = _summed(offered.values(), self.settings["threshold"])
+        replaced = {week for week in now if before[week] == now[week] and stored.get(week) == as_offered[week]}
+        self.truth = {id: row for id, row in self.truth.items() if id in offered or row.week not in replaced}
         for id, row in offered.items():
             self.truth[id] = replace(row, label=self.truth.get(id, row).label) if row.label is None else row
         # A restatement applies a deletion, unless the week has since begun to age out. A pass may erase one row.

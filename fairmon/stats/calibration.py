@@ -5,9 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from fairmon.core.arrays import Floats, Ints, ratio
+from fairmon.core.arrays import Floats, Ints, ratio, root
 from fairmon.core.reasons import Reason
-from fairmon.stats.estimate import Estimate, debiased_norm
+from fairmon.core.spec import LOTS
+from fairmon.stats.estimate import Estimate
+from fairmon.stats.lengths import Length
 from fairmon.stats.repeats import Repeats
 from fairmon.stats.slices import COUNT, SCORE, SQUARE, WEIGHT, WEIGHT2, Slices, effective_size
 
@@ -137,14 +139,27 @@ def _inflation_in_ranges(slices: Slices, repeats: Repeats, strata: Strata) -> Fl
     return ratio(strata.total(between_lots, slices.shape), strata.total(between_rows, slices.shape))
 
 
-def calibration_error(slices: Slices, inflation: Inflation) -> Estimate:
+def calibration_error(slices: Slices, inflation: Inflation) -> tuple[Estimate, Length]:
     size = effective_size(slices.labelled) / inflation.overall
     strata = Strata.of(slices, size)
     rows, in_range = strata.rows, inflation.at(strata.counts(slices.shape))
     unbiased, cautious = np.array(rows.variances(1.0, rows.score)) * in_range.ravel()[strata.index]
     gaps, together = rows.rate - rows.score, inflation.overall / in_range
     error = _root_mean_square(slices, strata, rows.weight, gaps, unbiased, cautious, together)
-    return error.unless((size < 1.001, Reason.TOO_FEW_ROWS))
+    return error.estimate().unless((size < 1.001, Reason.TOO_FEW_ROWS)), error
+
+
+def error_by_lot(slices: Slices, repeats: Repeats, inflation: Inflation) -> Floats:
+    """[window, group, lot]: how far each lot pulls the calibration error, to first order.
+
+    The ranges stay as they are. Cutting them afresh without each lot would add noise that is not the data's.
+    """
+    strata = Strata.of(slices, effective_size(slices.labelled) / inflation.overall)
+    gaps, weight = strata.rows.rate - strata.rows.score, slices.labelled[WEIGHT]
+    gap = gaps[strata.of_entries(slices)]
+    pulls = repeats.by_lot(gap * (np.array([[0.0], [1.0]]) - slices.score - gap), slices.index, weight.size)
+    scale = root(weight * strata.total(strata.rows.weight * gaps**2, slices.shape))
+    return ratio(pulls.reshape(*slices.shape, LOTS), scale[..., None], 0.0)
 
 
 def sufficiency(slices: Slices, reference: int, inflation: Inflation) -> tuple[Estimate, Floats]:
@@ -174,13 +189,13 @@ def sufficiency(slices: Slices, reference: int, inflation: Inflation) -> tuple[E
     totals = slices.labelled[WEIGHT].ravel()
     shared = np.minimum(own.weight / totals[strata.index], ratio(theirs.weight, totals[other], 0.0))
     gaps = own.rate - theirs.rate - slope * apart
-    estimate = _root_mean_square(slices, strata, shared, gaps, unbiased, cautious, together)
+    estimate = _root_mean_square(slices, strata, shared, gaps, unbiased, cautious, together).estimate()
     return estimate, strata.total(shared, slices.shape)
 
 
 def _root_mean_square(
     slices: Slices, strata: Strata, mass: Floats, gaps: Floats, unbiased: Floats, cautious: Floats, together: Floats
-) -> Estimate:
+) -> Length:
     """`together` is the factor by which the ranges' correlation raises the variance of their mean."""
 
     def total(values: Floats) -> Floats:
@@ -188,10 +203,10 @@ def _root_mean_square(
 
     share = ratio(mass, total(mass).ravel()[strata.index], 0.0)
     noise, leaning = share * cautious, share * (gaps**2 + 1e-18)
-    return debiased_norm(
+    return Length(
         square=np.minimum(total(share * (gaps**2 - unbiased)), 1),
         noise=total(noise),
         noise_variance=2 * total(noise**2) * (1 + ratio((together - 1) ** 2, strata.counts(slices.shape) - 1, 0.0)),
         along=ratio(total(noise * leaning), total(leaning), 0.0) * together,
         n=slices.labelled[COUNT],
-    ).clipped(0, 1)
+    )

@@ -6,6 +6,7 @@ or subjects, both tallies are dealt into the same lots, and the jackknife of the
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,15 +18,15 @@ from fairmon.core.reasons import Reason
 from fairmon.core.spec import LOT, Spec
 from fairmon.core.tally import Tally
 from fairmon.stats import jackknife
+from fairmon.stats.calibration import error_by_lot
 from fairmon.stats.criteria import UNDETERMINED
 from fairmon.stats.estimate import Estimate, Z, difference
-from fairmon.stats.estimators import Estimators
+from fairmon.stats.estimators import LENGTHS, Estimators
+from fairmon.stats.lengths import with_bounds
 from fairmon.stats.measure import Panel
 from fairmon.stats.repeats import stretch_to
 from fairmon.stats.slices import Slices
 
-# These are lengths, which have a corner at zero where the jackknife fails. It gives only their correlation.
-_LENGTHS = ("calibration_error", "roc_area")
 _ELSEWHERE = 1 / 3  # of a segment's change, the most that the others may have for it to be concentrated there
 _FALSE_CLAIMS = 0.05  # the chance that any gap is said to have widened when none has
 
@@ -60,42 +61,60 @@ def compare_panels(
     tallies: tuple[Tally, Tally], panels: tuple[Sequence[Panel], Sequence[Panel]], spec: Spec
 ) -> list[ChangePanel]:
     """`panels` are those of `tallies`, before and after, which have the same cells and the same windows."""
-    independent = [_independent(before, after) for before, after in zip(*panels, strict=True)]
-    if LOT not in tallies[0].columns:
-        return independent
-    return [_paired(panel, tallies, spec) for panel in independent]
+    return [_compared(before, after, tallies, spec) for before, after in zip(*panels, strict=True)]
 
 
-def _paired(panel: ChangePanel, tallies: tuple[Tally, Tally], spec: Spec) -> ChangePanel:
-    attribute = panel.attribute
-    keys = [key for key in panel.changes if not FIGURES[key].is_count]
-
-    def values(tally: Tally) -> Floats:
-        found = Estimators(Slices.of(tally, attribute), spec, tally.weighted, attribute.reference)
-        estimates = (found.gap(name) if is_gap else found.metric(name) for name, is_gap in map(split_key, keys))
-        return np.stack([estimate.value for estimate in estimates], axis=-1)
-
-    before, after = (jackknife.replicates(tally, values) for tally in tallies)
-
-    changes, sums = dict(panel.changes), dict(panel.sums)
-    for at, key in enumerate(keys):
-        old, new = before[..., at], after[..., at]
-        if split_key(key)[0] in _LENGTHS:
-            together = jackknife.variance(new + old) - jackknife.variance(new - old)
-            correlation = ratio(together / 4, root(jackknife.variance(old) * jackknife.variance(new)), 0.0)
-            changes[key], sums[key] = _combined(panel.before.figures[key], panel.after.figures[key], correlation)
-        else:
-            floor = Z * _one_more_row(panel.before, key)
-            changes[key] = _within(changes[key], np.hypot(jackknife.margin(new - old), floor))
-            sums[key] = _within(sums[key], np.hypot(jackknife.margin(new + old), floor))
-    return replace(panel, changes=changes, sums=sums)
-
-
-def _independent(before: Panel, after: Panel) -> ChangePanel:
-    later = after.figures
+def _compared(before: Panel, after: Panel, tallies: tuple[Tally, Tally], spec: Spec) -> ChangePanel:
+    later, is_paired = after.figures, LOT in tallies[0].columns
     found = {key: _combined(old, later[key]) for key, old in before.figures.items()}
+    keys = [key for key in found if not FIGURES[key].is_count and FIGURES[key].applies(spec)]
+    old, new = (_Side(tally, before.attribute, spec, keys) for tally in tallies)
+    for key in keys:
+        change, total = found[key]
+        if key in LENGTHS:  # these have a corner at zero where the jackknife fails, so it gives only their correlation
+            correlation = jackknife.correlation(old.replicates[key], new.replicates[key]) if is_paired else 0.0
+            unfloored = _combined(old.whole.unfloored(key), new.whole.unfloored(key), correlation)
+            found[key] = with_bounds(change, unfloored[0], most=2), with_bounds(total, unfloored[1], most=2)
+        elif is_paired:
+            first, second, floor = old.replicates[key], new.replicates[key], Z * _one_more_row(before, key)
+            margins = [np.hypot(jackknife.margin(each), floor) for each in (second - first, second + first)]
+            found[key] = _within(change, margins[0]), _within(total, margins[1])
     changes, sums = ({key: both[which] for key, both in found.items()} for which in (0, 1))
     return ChangePanel(before, after, changes, sums)
+
+
+class _Side:
+    """One model's tally, for the figures under `keys`."""
+
+    def __init__(self, tally: Tally, attribute: Attribute, spec: Spec, keys: Sequence[str]) -> None:
+        self._tally, self._attribute, self._spec, self._keys = tally, attribute, spec, keys
+
+    @cached_property
+    def whole(self) -> Estimators:
+        return self._estimators(self._tally, self._spec.subject)
+
+    @cached_property
+    def replicates(self) -> dict[str, Floats]:
+        """[lot, window, group]: each figure without each lot. For lengths, only their correlation has a meaning."""
+        values = np.moveaxis(jackknife.replicates(self._tally, self._values), -1, 0)
+        found = dict(zip(self._keys, values, strict=True))
+        if "calibration_error" in found and (slices := Slices.of(self._tally, self._attribute, LOT)).repeats:
+            own = np.moveaxis(error_by_lot(slices, slices.repeats, self.whole.inflation), -1, 0)
+            theirs = own[..., [self._attribute.reference or 0]]
+            found |= {"calibration_error": own, gap_key("calibration_error"): own - theirs}
+        return found
+
+    def _values(self, tally: Tally) -> Floats:
+        found = self._estimators(tally, None)
+        estimates = (
+            found.unfloored(key) if key in LENGTHS else found.gap(name) if is_gap else found.metric(name)
+            for key, (name, is_gap) in zip(self._keys, map(split_key, self._keys), strict=True)
+        )
+        return np.stack([estimate.value for estimate in estimates], axis=-1)
+
+    def _estimators(self, tally: Tally, subject: str | None) -> Estimators:
+        slices = Slices.of(tally, self._attribute, subject)
+        return Estimators(slices, self._spec, tally.weighted, self._attribute.reference)
 
 
 def _combined(old: Estimate, new: Estimate, correlation: ArrayLike = 0.0) -> tuple[Estimate, Estimate]:

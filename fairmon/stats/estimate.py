@@ -121,22 +121,3 @@ def quotient(top: Estimate, bottom: Estimate) -> Estimate:
     lower = ratio(low, product + root(product**2 - low * spread(bottom, bottom.upper)), 0.0)
     upper = ratio(product + root(product**2 - high * spread(top, top.upper)), high)
     return Estimate.of(ratio(top.value, bottom.value), lower, upper, top.n)
-
-
-def debiased_norm(square: Floats, noise: Floats, noise_variance: Floats, along: Floats, n: Floats) -> Estimate:
-    """The length of a noisy vector, from `square`, an unbiased estimate of its squared length θ.
-
-    The raw square has the mean θ + `noise` and the variance `noise_variance` + 4θ·`along`, like a
-    noncentral χ². Its root is close to normal, and the bounds invert that.
-    """
-
-    def bound(raw: Floats, z: float) -> Floats:
-        theta = np.maximum(square, 0)
-        for _ in range(6):
-            variance = ratio(noise_variance + 4 * theta * along, 4 * (theta + noise), 0.0)
-            theta = np.maximum(np.maximum(root(raw) + z * root(variance), 0) ** 2 + variance - noise, 0)
-        return root(theta)
-
-    # A square below its noise is luck, and may not narrow the upper bound.
-    upper = bound(np.maximum(square + noise, noise / 2), Z)
-    return Estimate.of(root(square), bound(square + noise, -Z), upper, n)

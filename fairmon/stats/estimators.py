@@ -6,16 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from fairmon.core.arrays import Floats, Ints
-from fairmon.core.catalog import COMPARISONS, GAPS, METRICS, Count, MeanScore, Metric, Rate
+from fairmon.core.catalog import COMPARISONS, GAPS, METRICS, Count, MeanScore, Metric, Rate, gap_key
 from fairmon.core.reasons import OF_REFERENCE, Reason
 from fairmon.core.selective import BOTH_SIDES, side_from
 from fairmon.core.spec import Spec
 from fairmon.core.tally import UNLABELLED
 from fairmon.stats import calibration, rates, roc, tradeoff
 from fairmon.stats.estimate import Estimate, gap, needs_both, quotient
+from fairmon.stats.lengths import Length, with_bounds
 from fairmon.stats.logistic import calibration_line
 from fairmon.stats.repeats import INDEPENDENT
 from fairmon.stats.slices import COUNT, WEIGHT, Slices
+
+LENGTHS = ("calibration_error", gap_key("calibration_error"), gap_key("roc_area"))  # or made from them
 
 
 class Estimators:
@@ -33,7 +36,15 @@ class Estimators:
             return undefined
         if name in COMPARISONS:
             return self._unless_one_sided(GAPS[name], self._by_formula(str(GAPS[name].estimator)))
-        return gap(self.metric(name), self._reference)
+        found = gap(self.metric(name), self._reference)
+        return with_bounds(found, self.unfloored(gap_key(name))) if gap_key(name) in LENGTHS else found
+
+    def unfloored(self, key: str) -> Estimate:
+        """For one of `LENGTHS`; see `Length.unfloored`."""
+        if key == gap_key("roc_area"):
+            return self._roc_area.unfloored()
+        errors = self._calibration_error[1].unfloored()
+        return errors if key == "calibration_error" else gap(errors, self._reference)
 
     def _ruled_out(self, metric: Metric) -> Estimate | None:
         reason = metric.ruled_out(self._spec)
@@ -81,6 +92,14 @@ class Estimators:
     def _calibration_line(self) -> tuple[Estimate, Estimate]:
         return calibration_line(self._slices, self._weighted)
 
+    @cached_property
+    def _calibration_error(self) -> tuple[Estimate, Length]:
+        return calibration.calibration_error(self._slices, self.inflation)
+
+    @cached_property
+    def _roc_area(self) -> Length:
+        return roc.roc_area(self._slices, self._auroc_and_variance[1], self._reference)
+
     def _by_formula(self, name: str) -> Estimate:
         slices, reference = self._slices, self._reference
         formulas: dict[str, Callable[[], Estimate]] = {
@@ -89,8 +108,8 @@ class Estimators:
             "calibration_bias": lambda: rates.calibration_bias(slices, self.metric("base_rate")),
             "calibration_intercept": lambda: self._calibration_line[0],
             "calibration_slope": lambda: self._calibration_line[1],
-            "calibration_error": lambda: calibration.calibration_error(slices, self.inflation),
-            "roc_area": lambda: roc.roc_area(slices, self.metric("auroc"), self._auroc_and_variance[1], reference),
+            "calibration_error": lambda: self._calibration_error[0],
+            "roc_area": lambda: needs_both(self._roc_area.estimate(), self.metric("auroc"), reference),
             "tension": lambda: tradeoff.tension({name: self.metric(name) for name in METRICS}, reference),
             "impact_ratio": self._impact_ratio,
         }

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fairmon.core.arrays import Floats, Ints, root
+from fairmon.core.arrays import Floats, Ints, ratio, root
 from fairmon.core.spec import LOT, LOTS
 from fairmon.core.tally import BIN, WINDOW, Tally, add
 from fairmon.stats.estimate import t_quantile
@@ -36,6 +36,12 @@ def replicates(tally: Tally, statistic: Callable[[Tally], Floats], bins: int | N
 def variance(replicates: Floats) -> Floats:
     """NaN where the statistic is undefined without some lot."""
     return np.asarray((LOTS - 1) * replicates.var(axis=0))
+
+
+def correlation(first: Floats, second: Floats) -> Floats:
+    """0 where it cannot be told."""
+    covariance = (variance(first + second) - variance(first - second)) / 4
+    return ratio(covariance, root(variance(first) * variance(second)), 0.0)
 
 
 def margin(replicates: Floats) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fairmon.core.arrays import Bools, Floats, Ints, expit, logit, ratio, root
 from fairmon.core.reasons import Reason
+from fairmon.core.spec import LOTS
 from fairmon.stats.estimate import Estimate, Z
 from fairmon.stats.repeats import LOT_WEIGHT, Repeats, Spread, shifts
 from fairmon.stats.slices import CLASSES, COUNT, WEIGHT, WEIGHT2, Slices
@@ -109,9 +110,9 @@ def calibration_line(slices: Slices, weighted: bool) -> tuple[Estimate, Estimate
         value[fitted] = line[int(free_slope)]
         variance[fitted] = _variance(points, line, free_slope, squares)
         if slices.repeats:
-            influence = np.zeros(slices.sums[WEIGHT].shape)
-            influence[:, used] = _influence(points, line, free_slope)
-            variance = np.maximum(variance, _between_lots(slices, slices.repeats, influence).variance)
+            pull, information = np.zeros((2, *slices.sums[WEIGHT].shape))
+            pull[:, used], information[:, used] = _of_one_row(points, line, free_slope)
+            variance = np.maximum(variance, _between_lots(slices, slices.repeats, pull, information))
         half = Z * root(variance)
         estimate = Estimate.of(value, value - half, value + half, slices.labelled[COUNT])
         return estimate.unless(*cases, (np.isnan(value), Reason.SEPARATED))
@@ -167,19 +168,23 @@ def _solve(points: _Points, free_slope: bool) -> Floats:
     return line
 
 
-def _influence(points: _Points, line: Floats, free_slope: bool) -> Floats:
-    """[class, point]: how far one more row moves the estimate."""
+def _of_one_row(points: _Points, line: Floats, free_slope: bool) -> tuple[Floats, Floats]:
+    """Its pull on the estimate, as [class, point], and the information that it adds."""
     information = _Information.at(points, line, free_slope)
-    lever = points.x - points.spread(information.centre) if free_slope else 1.0
-    bread = points.spread(information.tilt if free_slope else information.level)
-    return ratio((np.array([[0.0], [1.0]]) - information.rate) * lever, bread, 0.0)
+    lever, rate = points.x - points.spread(information.centre) if free_slope else 1.0, information.rate
+    return (np.array([[0.0], [1.0]]) - rate) * lever, rate * (1 - rate) * lever**2
 
 
-def _between_lots(slices: Slices, repeats: Repeats, influence: Floats) -> Spread:
-    by_class = [repeats.sums(rows)[LOT_WEIGHT] for rows in CLASSES]
-    weight = by_class[0] + by_class[1]
-    sums = repeats.by_lot(influence, slices.index, slices.shape[0] * slices.shape[1]).reshape(weight.shape)
-    return Spread.of_shifts(shifts(sums * weight.sum(axis=-1, keepdims=True), weight), *by_class)
+def _between_lots(slices: Slices, repeats: Repeats, pull: Floats, information: Floats) -> Floats:
+    """The jackknife's variance, from one step of Newton's method without each lot.
+
+    A few subjects with extreme scores may hold most of the information, so the lots count by how evenly they share it.
+    """
+    shape, size = (*slices.shape, LOTS), slices.shape[0] * slices.shape[1]
+    pulls, held = (repeats.by_lot(each, slices.index, size).reshape(shape) for each in (pull, information))
+    even_lots = np.maximum(ratio(held.sum(axis=-1) ** 2, (held**2).sum(axis=-1)), 2)
+    by_class = (repeats.sums(rows)[LOT_WEIGHT] for rows in CLASSES)
+    return Spread.of_shifts(shifts(pulls, held), *by_class, most_lots=even_lots).variance
 
 
 def _variance(points: _Points, line: Floats, free_slope: bool, weight_squares: Floats | None) -> Floats:

@@ -35,11 +35,12 @@ class Spread:
         return cls.of_shifts(shifts(residuals, weight), weight)
 
     @classmethod
-    def of_shifts(cls, moved: Floats, *weights: Floats) -> "Spread":
+    def of_shifts(cls, moved: Floats, *weights: Floats, most_lots: Floats | float = LOTS) -> "Spread":
         """`moved` is how far the figure moves without each lot. The scarcest of `weights` limits what is known."""
         lots = np.min([np.count_nonzero(weight, axis=-1) for weight in weights], axis=0).astype(float)
         subjects = np.min([_even_subjects(weight) for weight in weights], axis=0)
-        return cls((moved**2).sum(axis=-1) * ratio(lots - 1, lots) * (t_quantile(lots - 1) / Z) ** 2, subjects)
+        stretch = t_quantile(np.minimum(lots, most_lots) - 1) / Z
+        return cls((moved**2).sum(axis=-1) * ratio(lots - 1, lots) * stretch**2, subjects)
 
     def size(self, size: Floats, row_variance: Floats) -> Floats:
         """`size` independent rows, lessened to as many as would give this variance. Repeats never add to it.

@@ -6,7 +6,8 @@ import numpy as np
 
 from fairmon.core.arrays import Floats, Ints, expit, logit, ratio, root
 from fairmon.core.reasons import Reason
-from fairmon.stats.estimate import Estimate, Z, debiased_norm, needs_both, wilson
+from fairmon.stats.estimate import Estimate, Z, wilson
+from fairmon.stats.lengths import Length
 from fairmon.stats.rates import class_sizes
 from fairmon.stats.repeats import LOT_WEIGHT, Repeats, Spread, shifts
 from fairmon.stats.slices import CLASSES, COUNT, SCORE, SQUARE, WEIGHT, WEIGHT2, Slices, effective_size
@@ -95,13 +96,12 @@ class RocGap:
         return cls(tpr - tpr[:, [reference]], root(variance + variance[:, [reference]]))
 
 
-def roc_area(slices: Slices, aurocs: Estimate, auroc_variance: Floats, reference: int) -> Estimate:
+def roc_area(slices: Slices, auroc_variance: Floats, reference: int) -> Length:
     """Noise of sd σ makes a distance δ look like √(δ² + 2σ²/π) on average; that much is taken off."""
     gap = RocGap.of(slices, reference)
     raw, noise = np.abs(gap.value).mean(axis=-1) ** 2, 2 / np.pi * gap.error.mean(axis=-1) ** 2
     along = np.fmax(auroc_variance + auroc_variance[:, [reference]], noise / 2)
-    area = debiased_norm(raw - noise, noise, 2 * noise**2 / _NOISE_FREEDOM, along, aurocs.n)
-    return needs_both(area.clipped(0, 1), aurocs, reference)
+    return Length(raw - noise, noise, 2 * noise**2 / _NOISE_FREEDOM, along, slices.labelled[COUNT])
 
 
 def class_distances(slices: Slices, reference: int) -> Floats:
