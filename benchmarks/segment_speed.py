@@ -1,17 +1,14 @@
 """An audit with 4 versions and 12 segments against the plain one, and `compare` and `thresholds` on the same log.
 
-    python -m benchmarks.segment_speed [ROWS]
-
-Times are CPU seconds of the whole command, and the least of three runs.
+python -m benchmarks.segment_speed [ROWS]
 """
 
-import resource
-import subprocess
 import sys
 
 import duckdb
 
 from benchmarks.logs import DATA, simulated
+from benchmarks.speed import FAIRMON, Job, race, ratio
 
 PLAIN = ["--score", "score", "--label", "label", "--group", "race", "--group", "sex", "--json"]
 
@@ -27,28 +24,24 @@ def with_releases(rows):
     return path
 
 
-def seconds(*arguments, runs=3):
-    def once():
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run([sys.executable, "-m", "fairmon", *map(str, arguments)], check=True, capture_output=True)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def main(rows=10_000_000):
+    def job(command, title, *flags):
+        return Job(f"{command}, {title}", [*FAIRMON, command, with_releases(rows), *PLAIN, *flags])
 
-    return min(once() for _ in range(runs))
-
-
-def main(rows=10_000_000, runs=3):
-    log = with_releases(rows)
     for title, windows in (("whole log", []), ("by week", ["--time", "time"])):
-        plain = seconds("audit", log, *PLAIN, *windows, runs=runs)
-        print(f"audit, {title}: {plain:.1f} s")
-        for versions in ("release", "arm"):
-            flags = ["--version-column", versions, "--segment", "product"]
-            taken = seconds("audit", log, *PLAIN, *windows, *flags, runs=runs)
-            print(f"  with 12 segments and 4 versions in {versions}: {taken:.1f} s, {taken / plain:.1f} times")
-    print(f"thresholds: {seconds('thresholds', log, *PLAIN, runs=1):.1f} s")
-    print(f"compare, two versions: {seconds('compare', log, *PLAIN, '--version-column', 'release', runs=1):.1f} s")
-    print(f"compare, two scores: {seconds('compare', log, *PLAIN, '--score', 'rival', runs=1):.1f} s")
+        split = (
+            job("audit", f"{title}, versions in {column}", *windows, "--version-column", column, "--segment", "product")
+            for column in ("release", "arm")
+        )
+        plain, *others = race(job("audit", title, *windows), *split, rounds=3)
+        for other in others:
+            ratio(f"{other.title} / plain", other.seconds / plain.seconds)
+    race(
+        job("thresholds", "whole log"),
+        job("compare", "two versions", "--version-column", "release"),
+        job("compare", "two scores", "--score", "rival"),
+        rounds=1,
+    )
 
 
 if __name__ == "__main__":

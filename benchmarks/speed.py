@@ -1,6 +1,6 @@
 """Times whole processes on simulated logs, with their peak memory, and prints ratios within this one run.
 
-    python -m benchmarks.speed [peers exact large csv release profile join history backtest wide]
+    python -m benchmarks.speed [peers exact large csv release profile join history backtest wide first]
 
 Aequitas pins older libraries than fairmon's, so it runs under the Python that AEQUITAS_PYTHON names. `release`
 compares with the `fairmon` program that EARLIER_FAIRMON names.
@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -24,6 +25,7 @@ import yaml
 from benchmarks.logs import DATA, START, simulated
 
 MILLION = 1_000_000
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled
 FAIRMON = [sys.executable, "-m", "fairmon"]
 STAGES = {
     "find_quoting": "the search for open quotes",
@@ -179,13 +181,16 @@ def join():
 
 
 def history():
-    for publish in ([], ["mlflow", "report", "evidently"]):
-        short, long = race(*(one_more_week(weeks, publish) for weeks in (13, 156)))
-        ratio("three years / three months", long.seconds / short.seconds)
+    everywhere = ["mlflow", "report", "evidently"]
+    jobs = race(*(one_more_week(weeks, publish) for publish in ([], everywhere) for weeks in (13, 156)))
+    short, long, short_published, long_published = (job.seconds for job in jobs)
+    ratio("three years / three months", long / short)
+    ratio("publishing / not, after three months", short_published / short)
+    ratio("publishing / not, after three years", long_published / long)
 
 
 def one_more_week(weeks, publish):
-    config = monitor(f"history-{weeks}", simulated(50_000 * (weeks + 1), weeks + 1), publish=publish)
+    config = monitor(f"history-{weeks}-{len(publish)}", simulated(50_000 * (weeks + 1), weeks + 1), publish=publish)
     state, kept = config.parent / ".fairmon", config.parent / "kept"
     subprocess.run([*FAIRMON, "run", config, "--as-of", after_weeks(weeks)], check=True, capture_output=True)
     shutil.copytree(state, kept)
@@ -220,8 +225,22 @@ def wide():
     ratio("hours / weeks", hours.seconds / usual.seconds)
 
 
+def first():
+    """First passes over years of days, with 20 rows for each group and day."""
+    jobs = {}
+    for years, groups in ((5, 600), (1, 600), (5, 150)):
+        log = simulated(20 * 364 * years * groups, 52 * years, groups)
+        config = monitor(f"first-{years}-{groups}", log, groups=["race"], window="day", publish=[])
+        forget = partial(shutil.rmtree, config.parent / ".fairmon", ignore_errors=True)
+        command = [*FAIRMON, "run", config, "--as-of", after_weeks(52 * years)]
+        jobs[years * groups] = Job(f"run, the first, {years} years of days, {groups} groups", command, forget)
+    largest, *others = race(*jobs.values(), rounds=1)
+    for size, job in zip([*jobs][1:], others, strict=True):
+        ratio(f"{max(jobs) / size:.0f} times the windows × groups", largest.seconds / job.seconds)
+
+
 if __name__ == "__main__":
-    for benchmark in (peers, exact, large, csv, release, profile, join, history, backtest, wide):
+    for benchmark in (peers, exact, large, csv, release, profile, join, history, backtest, wide, first):
         if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
             benchmark()
     for output in DATA.glob("*.out"):

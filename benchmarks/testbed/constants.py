@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.testbed import cases, real
 
-RUNS = range(30)
+RUNS = range(100)
 
 
 def _outcomes(name: str, weeks: int) -> list[cases.Outcome]:
@@ -28,18 +28,19 @@ def found_in_four_weeks() -> str:
 def planted_in_flights() -> str:
     """+0.2 planted in flights is found"""
     log = real.FLIGHTS
-    planted = (log.planted("label shift", group, onset, 0) for group in log.large_groups() for onset in log.onsets(8))
+    planted = (log.planted("label shift", group, onset, 0) for group in log.large_groups() for onset in log.onsets(3))
     return f"{np.mean([each.warned for each in planted]):.0%}"
 
 
 def alerts_in_real_logs() -> str:
-    """alerts in the weekly replays of flights and stops, together"""
-    return str(sum(len(log.drift_alerts()) for log in [*real.MAIN, *real.OTHERS] if log.window == "week"))
+    """alerts in the four daily replays of flights with the usual baseline, together"""
+    logs = [log for log in [*real.MAIN, *real.OTHERS] if (log.window, log.end) == ("day", real.FLIGHTS.end)]
+    return str(sum(len(log.drift_alerts()) for log in logs))
 
 
 def alerts_with_intersections() -> str:
-    """alerts on flights with the groups' intersections: by week, by day"""
-    logs = [log for log in real.OTHERS if ("origin", "carrier") in log.groups]
+    """alerts in the four weekly replays of flights with intersections"""
+    logs = [log for log in real.OTHERS if real.FLIGHTS.groups in log.groups and log.window == "week"]
     return ", ".join(str(len(log.drift_alerts())) for log in logs)
 
 
@@ -52,8 +53,8 @@ def one_alert(name: str) -> Callable[[], str]:
 
 
 def wrong_cause() -> str:
-    """a wrong cause is ever named, for “case mix +0.3”"""
-    return f"{np.mean([each.wrong_cause for each in _outcomes('case mix +0.3', 10)]):.0%}"
+    """a wrong cause is named within half a year, for “label shift +0.08”"""
+    return f"{np.mean([each.wrong_cause for each in _outcomes('label shift +0.08', 26)]):.0%}"
 
 
 _DRIFT = "fairmon.checks.drift"
@@ -63,6 +64,8 @@ WITHOUT = {
     "evidence shared among an attribute's groups": ("fairmon.stats.noise._PEERS", 0.0, found_in_four_weeks),
     "the bound on wander": ("fairmon.stats.noise._MOST_LASTING", 0.32, planted_in_flights),
     "the same bound": ("fairmon.stats.noise._MOST_LASTING", 0.32, alerts_with_intersections),
+    "the bound, against twice as much": ("fairmon.stats.noise._MOST_LASTING", 0.1, planted_in_flights),
+    "the same, against twice as much": ("fairmon.stats.noise._MOST_LASTING", 0.1, alerts_with_intersections),
     "a fifth more variance for heavy tails": ("fairmon.stats.steps._HEAVY_TAILS", 0.0, alerts_in_real_logs),
     "room for uneven effects within an incident": (
         f"{_DRIFT}.evidence._UNEVEN_EFFECT",

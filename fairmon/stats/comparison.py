@@ -99,9 +99,7 @@ class _Side:
         values = np.moveaxis(jackknife.replicates(self._tally, self._values), -1, 0)
         found = dict(zip(self._keys, values, strict=True))
         if "calibration_error" in found and (slices := Slices.of(self._tally, self._attribute, LOT)).repeats:
-            own = np.moveaxis(error_by_lot(slices, slices.repeats, self.whole.inflation), -1, 0)
-            theirs = own[..., [self._attribute.reference or 0]]
-            found |= {"calibration_error": own, gap_key("calibration_error"): own - theirs}
+            found["calibration_error"] = np.moveaxis(error_by_lot(slices, slices.repeats, self.whole.inflation), -1, 0)
         return found
 
     def _values(self, tally: Tally) -> Floats:

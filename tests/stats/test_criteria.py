@@ -162,6 +162,10 @@ def test_intervals_cover_the_truth(pair, rows, weighted):
     assert {name: share for name, share in shares.items() if not 0.93 <= share <= 0.98} == {}
 
 
+def test_the_gap_in_calibration_error_is_covered_where_only_one_group_is_calibrated():
+    assert 0.93 <= coverage(PAIRS["one is off"], 2_000, runs=500, seed=100)["gap/calibration_error"] <= 0.98
+
+
 @pytest.mark.parametrize("mean", [-0.8, -4.5])
 def test_a_small_group_from_the_same_population_is_rarely_called_violated(mean):
     rng, runs, small = np.random.default_rng(7), 40, 25

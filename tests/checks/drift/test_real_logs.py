@@ -36,6 +36,13 @@ def test_groups_that_overlap_do_not_take_turns_at_one_alert():
     assert min(lasted) >= np.timedelta64(14, "D")
 
 
+def test_one_groups_evidence_opens_no_alert_on_groups_that_share_no_row_with_it(monkeypatch):
+    # The spread of the scores moves in one intersection. With so small a least change, that is enough for an alert.
+    monkeypatch.setattr("fairmon.checks.drift.scale.Scale.least_percentile", lambda self, min_change: min_change)
+    alerts = replace(real.FLIGHTS, groups=(*real.FLIGHTS.groups, real.FLIGHTS.groups)).drift_alerts()
+    assert [alert.group for alert in alerts if alert.opened == "2013-09-23"] == ["JFK & MQ"]
+
+
 def test_groups_dealt_at_random_raise_next_to_nothing():
     assert sum(alerts for alerts, _ in real.STOPS.dealt_at_random(range(15))) <= 3
 
