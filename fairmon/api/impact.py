@@ -12,7 +12,7 @@ from fairmon.api.tabular import Passage, Tabular
 from fairmon.core.errors import FairmonError, listing
 from fairmon.results import impact_words
 from fairmon.results.impact import AdverseImpact, measure_impact
-from fairmon.results.overwriting import require_room_for_page
+from fairmon.results.overwriting import write_page
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,10 +41,7 @@ class Impact(Tabular):
         """Writes a page that needs no network. Smaller groups' figures are left out."""
         from fairmon.publish.impact import impact_html
 
-        require_room_for_page(Path(path))
-        page = impact_html(self._measured, min_group_size)
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(page, encoding="utf-8")
+        write_page(Path(path), lambda: impact_html(self._measured, min_group_size))
 
     def _passages(self) -> Iterator[Passage]:
         measured = self._measured

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fairmon.publish.privacy import withhold_small
 from fairmon.results.findings import Finding, overview
 from fairmon.results.measured import Measured
-from fairmon.results.overwriting import require_room_for_page
+from fairmon.results.overwriting import write_page
 from fairmon.results.segments import MIX_IS_NO_EXCUSE, segments_table
 
 if TYPE_CHECKING:
@@ -57,11 +57,10 @@ class Result:
 
     def to_html(self, path: str | os.PathLike[str], *, min_group_size: int = _MIN_GROUP_SIZE) -> None:
         """Writes the report: one file that needs no network. Smaller groups' figures are left out."""
-        from fairmon.publish.report import write_audit
+        from fairmon.publish.report import audit_html
 
-        require_room_for_page(Path(path))
-        with_versions = self._measured.with_versions
-        write_audit(with_versions() if with_versions else self._measured, Path(path), min_group_size)
+        measured = self._measured.with_versions or (lambda: self._measured)
+        write_page(Path(path), lambda: audit_html(measured(), min_group_size))
 
     def _frame(self, table: str) -> "pd.DataFrame":
         return self._measured.tables.tables[table].frame()

@@ -24,6 +24,7 @@ _SURE = {"time": r"scored|predict|timestamp", "score": r"prob|pred", "label": r"
 _SURE |= {"decision": r"decision", "version": r"version"}
 _INPUTS = r"birth|dob|prior|previous|past|credit|fico"
 _OUTPUTS = r"pred|decision|^(response|outputs?)\b"
+_PART_OF_TIME = r"(^|[_ .])(hour|weekday|day|dow|week|month|quarter|year|season)($|_of_)"
 _SAMPLE = 5_000
 MOST_NAMES = 20  # a column with more values than this is no set of groups
 
@@ -43,6 +44,7 @@ class Profile:
     def fits(self, role: str) -> bool:
         is_numeric, is_hinted = self.numbers >= 0.9 * self.filled > 0, self.is_hinted(role)
         is_output, is_few = self._matches(_OUTPUTS), 2 <= self.distinct <= MOST_NAMES
+        is_age = is_hinted and is_numeric and "age" in self.name.lower()
         # A row with no decision or no subject is rejected.
         is_whole = is_hinted and self.filled == self.rows and not self._matches(_INPUTS)
         return {
@@ -50,7 +52,7 @@ class Profile:
             "score": is_numeric and self.distinct > 2 and (is_hinted or self.is_probability),
             # A binary group is no outcome, and nor is the model's own decision.
             "label": not is_output and (self.distinct <= 4 if is_hinted else self.distinct == 2 and not self._has_role),
-            "group": is_few or (is_hinted and is_numeric and "age" in self.name.lower()),
+            "group": is_age or (is_few and not self._matches(_PART_OF_TIME)),
             "decision": is_whole and self.distinct == 2,
             "subject": is_whole and MOST_NAMES < self.distinct < self.filled,
             "version": is_hinted and 1 <= self.distinct <= MOST_NAMES,

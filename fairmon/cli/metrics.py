@@ -70,15 +70,15 @@ def report(
     """Write the HTML report, as things stand or for a period. It is one file, and needs no network."""
     from fairmon.monitor.publishing import stored_publication
     from fairmon.publish.report import monitor_html
-    from fairmon.results.overwriting import require_room_for_page
+    from fairmon.results.overwriting import write_page
     from fairmon.results.period import Period
 
-    require_room_for_page(output)
-    with opened(config) as (loaded, store):
-        publication = _required(stored_publication(loaded, store), loaded, config)
-        period = None if start is None and end is None else Period.named(publication.history, start, end)
-        page = monitor_html(publication, period)
-    display.note([f"The report covers {period.describe()}.", *period.notes()] if period else [])
-    output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(page, encoding="utf-8")
+    def page() -> str:
+        with opened(config) as (loaded, store):
+            publication = _required(stored_publication(loaded, store), loaded, config)
+            period = None if start is None and end is None else Period.named(publication.history, start, end)
+            display.note([f"The report covers {period.describe()}.", *period.notes()] if period else [])
+            return monitor_html(publication, period)
+
+    write_page(output, page)
     print(output)

@@ -25,7 +25,7 @@ class FairmonEvaluator(ModelEvaluator):
         from mlflow.models.evaluation.artifacts import TextEvaluationArtifact
 
         from fairmon.mlflow_plugin.candidate import audit_candidate, gate_metrics
-        from fairmon.publish.report import write_audit
+        from fairmon.publish.report import audit_html
 
         fewest = int(evaluator_config.get("min_group_size", 10))
         measured = audit_candidate(model, dataset, predictions, evaluator_config)
@@ -33,7 +33,7 @@ class FairmonEvaluator(ModelEvaluator):
         client.log_batch(run_id, [Metric(key, value, now, 0) for key, value in metrics.items()], synchronous=True)
         with tempfile.TemporaryDirectory() as folder:
             report = Path(folder) / "fairmon_report.html"
-            write_audit(measured, report, fewest)
+            report.write_text(audit_html(measured, fewest), encoding="utf-8")
             client.log_artifact(run_id, str(report))
             uri = f"{client.get_run(run_id).info.artifact_uri}/{report.name}"
             artifact = TextEvaluationArtifact(uri, report.read_text("utf-8"))  # type: ignore[no-untyped-call]

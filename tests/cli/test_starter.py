@@ -87,3 +87,10 @@ def test_a_flag_that_is_given_twice_says_which_value_is_used(tmp_path):
     assert "--score takes one value and was given 2. The last, 'new', is used." in done.stderr
     assert "--group" not in done.stderr
     assert {row["value"] for row in json.loads(done.stdout)["metrics"] if row["metric"] == "mean_score"} == {0.25}
+
+
+def test_a_part_of_the_time_is_not_taken_for_a_group(tmp_path):
+    log = LOG[["time", "score", "label"]].assign(airport=LOG.race, hour=LOG.time.dt.hour % 6, day_of_week=LOG.sex)
+    log.to_parquet(tmp_path / "log.parquet")
+    assert init(tmp_path / "log.parquet")[0]["groups"] == ["airport"]
+    assert init(tmp_path / "log.parquet", "--group", "hour")[0]["groups"] == ["hour"]

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from fairmon.core.catalog import METRICS
 from fairmon.core.errors import FairmonError
-from fairmon.publish.atomic import replace_file
 from fairmon.publish.decisions.cells import FigureTable, interval_cell
 from fairmon.publish.privacy import withhold_small
 from fairmon.publish.report.render import render
 from fairmon.results import comparison_words as words
 from fairmon.results.comparison import ModelPair
-from fairmon.results.overwriting import require_room_for_page
+from fairmon.results.overwriting import write_page
 from fairmon.stats.comparison import ChangePanel
 
 _MOST_GROUPS, _MOST_VERDICTS = 30, 100
@@ -53,6 +52,5 @@ class VersionsSection:
 def write_comparison(comparison: ModelPair, path: Path, min_group_size: int) -> None:
     if min_group_size < 0:
         raise FairmonError("min_group_size is a number of rows: give 0 or more.")
-    require_room_for_page(path)
     section = VersionsSection(replace(comparison, min_group_size=min_group_size))
-    replace_file(path, render("compare.html", section=section).encode())
+    write_page(path, lambda: render("compare.html", section=section))

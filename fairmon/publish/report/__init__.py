@@ -106,9 +106,3 @@ def audit_html(measured: Measured, min_group_size: int = 10) -> str:
         notes=measured.notes,
         caveats=measured.caveats,
     ).html()
-
-
-def write_audit(measured: Measured, path: Path, min_group_size: int) -> None:
-    page = audit_html(measured, min_group_size)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(page, encoding="utf-8")
