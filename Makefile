@@ -10,8 +10,9 @@ demo: $(BIN)/uv
 	$(INSTALL) .
 	$(BIN)/fairmon demo
 
+# One more process than cores, since many tests wait for a server or a schedule.
 test: extras
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: extras
 	$(BIN)/ruff check .

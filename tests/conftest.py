@@ -2,7 +2,9 @@
 
 import email
 import email.policy
+import gc
 import os
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,6 +28,29 @@ _LONG_FILES = {f"test_{name}.py" for name in ("engines", "faults", "flows", "man
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in _LONG_FILES)
+
+
+def pytest_collection_finish():
+    """MLflow, Prefect and the rest leave a million objects, which each full collection would look through again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_empty_mlflow_store(tmp_path_factory):
+    """MLflow takes seconds to migrate a new store. So within this process it makes one, and the others are copies."""
+    from fairmon.publish.mlflow import embedded
+
+    create, first = embedded._create, tmp_path_factory.mktemp("empty") / "mlflow.db"
+
+    def copy(path, artifacts):
+        if not first.exists():
+            create(first, artifacts)
+        path.with_suffix(".db-journal").unlink(missing_ok=True)
+        embedded._follow_move(shutil.copy(first, path), artifacts)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(embedded, "_create", copy)
+        yield
 
 
 @pytest.fixture(scope="session")
