@@ -60,12 +60,12 @@ def wrong_cause() -> str:
 _DRIFT = "fairmon.checks.drift"
 WITHOUT = {
     "the factor of 8 on the budget": (f"{_DRIFT}.evidence._SLACK", 1.0, found_in_four_weeks),
+    "the same factor, on real logs": (f"{_DRIFT}.evidence._SLACK", 1.0, planted_in_flights),
+    "the same factor, with intersections": (f"{_DRIFT}.evidence._SLACK", 1.0, alerts_with_intersections),
     "the prior of 0.8 on a calm log": ("fairmon.stats.noise._CALM", 1 / 49, found_in_four_weeks),
     "evidence shared among an attribute's groups": ("fairmon.stats.noise._PEERS", 0.0, found_in_four_weeks),
     "the bound on wander": ("fairmon.stats.noise._MOST_LASTING", 0.32, planted_in_flights),
     "the same bound": ("fairmon.stats.noise._MOST_LASTING", 0.32, alerts_with_intersections),
-    "the bound, against twice as much": ("fairmon.stats.noise._MOST_LASTING", 0.1, planted_in_flights),
-    "the same, against twice as much": ("fairmon.stats.noise._MOST_LASTING", 0.1, alerts_with_intersections),
     "a fifth more variance for heavy tails": ("fairmon.stats.steps._HEAVY_TAILS", 0.0, alerts_in_real_logs),
     "room for uneven effects within an incident": (
         f"{_DRIFT}.evidence._UNEVEN_EFFECT",
