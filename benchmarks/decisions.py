@@ -16,7 +16,6 @@ from fairmon.core.spec import LOT, LOTS, Spec
 from fairmon.core.tally import WINDOW, Tally
 from fairmon.stats.comparison import compare_panels, concentration, judged_gaps, stretch_for
 from fairmon.stats.estimate import stack
-from fairmon.stats.estimators import LENGTHS
 from fairmon.stats.measure import measure
 from fairmon.stats.segments import split_gaps
 
@@ -24,6 +23,7 @@ MIXES = np.array([[0.5, 0.3, 0.15, 0.05], [0.2, 0.25, 0.3, 0.25]])  # of the ref
 RISKS = np.array([-1.3, -0.6, 0.0, 0.6])
 SPEC = Spec("s", "y", (("g",),), segments=("k",), reference_groups={"g": "0"}, favourable="positive")
 TRUTH_ROWS = 1_500_000
+LENGTHS = ("calibration_error", "gap/calibration_error", "gap/roc_area")  # or made from them
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from fairmon.stats.criteria import HOLDS, VERDICTS, VIOLATED
 from fairmon.stats.estimate import Estimate
 from fairmon.stats.measure import Panel
 from fairmon.stats.remedies import RocRelation, best_common_threshold, recalibrated_rates
-from fairmon.stats.roc import RocGap
+from fairmon.stats.roc import RocGap, ranking
 from fairmon.stats.slices import Slices
 from fairmon.stats.tradeoff import Landing
 
@@ -98,7 +98,7 @@ class _Writer:
 
     @cached_property
     def roc_gap(self) -> RocGap:
-        return RocGap.of(self.slices, self.panel.attribute.reference or 0)
+        return RocGap.of(self.slices, ranking(self.slices), self.panel.attribute.reference or 0)
 
     @cached_property
     def among(self) -> str:

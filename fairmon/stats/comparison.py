@@ -20,13 +20,14 @@ from fairmon.core.tally import Tally
 from fairmon.stats import jackknife
 from fairmon.stats.calibration import error_by_lot
 from fairmon.stats.criteria import UNDETERMINED
-from fairmon.stats.estimate import Estimate, Z, difference
-from fairmon.stats.estimators import LENGTHS, Estimators
+from fairmon.stats.estimate import Estimate, Z, difference, gap
+from fairmon.stats.estimators import Estimators
 from fairmon.stats.lengths import with_bounds
 from fairmon.stats.measure import Panel
 from fairmon.stats.repeats import stretch_to
 from fairmon.stats.slices import Slices
 
+_ERROR, _ROC_AREA = "calibration_error", gap_key("roc_area")
 _ELSEWHERE = 1 / 3  # of a segment's change, the most that the others may have for it to be concentrated there
 _FALSE_CLAIMS = 0.05  # the chance that any gap is said to have widened when none has
 
@@ -69,12 +70,11 @@ def _compared(before: Panel, after: Panel, tallies: tuple[Tally, Tally], spec: S
     found = {key: _combined(old, later[key]) for key, old in before.figures.items()}
     keys = [key for key in found if not FIGURES[key].is_count and FIGURES[key].applies(spec)]
     old, new = (_Side(tally, before.attribute, spec, keys) for tally in tallies)
+    lengths = _lengths(old, new, is_paired, before.attribute.reference or 0)
     for key in keys:
         change, total = found[key]
-        if key in LENGTHS:  # these have a corner at zero where the jackknife fails, so it gives only their correlation
-            correlation = jackknife.correlation(old.replicates[key], new.replicates[key]) if is_paired else 0.0
-            unfloored = _combined(old.whole.unfloored(key), new.whole.unfloored(key), correlation)
-            found[key] = with_bounds(change, unfloored[0], most=2), with_bounds(total, unfloored[1], most=2)
+        if key in lengths:
+            found[key] = with_bounds(change, lengths[key][0], most=2), with_bounds(total, lengths[key][1], most=2)
         elif is_paired:
             first, second, floor = old.replicates[key], new.replicates[key], Z * _one_more_row(before, key)
             margins = [np.hypot(jackknife.margin(each), floor) for each in (second - first, second + first)]
@@ -87,7 +87,7 @@ class _Side:
     """One model's tally, for the figures under `keys`."""
 
     def __init__(self, tally: Tally, attribute: Attribute, spec: Spec, keys: Sequence[str]) -> None:
-        self._tally, self._attribute, self._spec, self._keys = tally, attribute, spec, keys
+        self._tally, self._attribute, self._spec, self.keys = tally, attribute, spec, keys
 
     @cached_property
     def whole(self) -> Estimators:
@@ -95,24 +95,40 @@ class _Side:
 
     @cached_property
     def replicates(self) -> dict[str, Floats]:
-        """[lot, window, group]: each figure without each lot. For lengths, only their correlation has a meaning."""
-        values = np.moveaxis(jackknife.replicates(self._tally, self._values), -1, 0)
-        found = dict(zip(self._keys, values, strict=True))
-        if "calibration_error" in found and (slices := Slices.of(self._tally, self._attribute, LOT)).repeats:
-            found["calibration_error"] = np.moveaxis(error_by_lot(slices, slices.repeats, self.whole.inflation), -1, 0)
-        return found
+        """[lot, window, group]: each figure without each lot."""
+        return dict(zip(self.keys, np.moveaxis(jackknife.replicates(self._tally, self._values), -1, 0), strict=True))
+
+    @cached_property
+    def error_pulls(self) -> Floats:
+        """The same for calibration error, but only as far as its correlation with another goes."""
+        slices = Slices.of(self._tally, self._attribute, LOT)
+        assert slices.repeats
+        return np.moveaxis(error_by_lot(slices, slices.repeats, self.whole.inflation), -1, 0)
 
     def _values(self, tally: Tally) -> Floats:
         found = self._estimators(tally, None)
         estimates = (
-            found.unfloored(key) if key in LENGTHS else found.gap(name) if is_gap else found.metric(name)
-            for key, (name, is_gap) in zip(self._keys, map(split_key, self._keys), strict=True)
+            found.roc_area.unfloored() if key == _ROC_AREA else found.gap(name) if is_gap else found.metric(name)
+            for key, (name, is_gap) in zip(self.keys, map(split_key, self.keys), strict=True)
         )
         return np.stack([estimate.value for estimate in estimates], axis=-1)
 
     def _estimators(self, tally: Tally, subject: str | None) -> Estimators:
         slices = Slices.of(tally, self._attribute, subject)
         return Estimators(slices, self._spec, tally.weighted, self._attribute.reference)
+
+
+def _lengths(old: _Side, new: _Side, is_paired: bool, reference: int) -> dict[str, tuple[Estimate, Estimate]]:
+    """The unfloored changes and sums. The jackknife fails at a length's corner, so it gives only the correlation."""
+    found: dict[str, tuple[Estimate, Estimate]] = {}
+    if _ERROR in old.keys:
+        correlation = jackknife.correlation(old.error_pulls, new.error_pulls) if is_paired else 0.0
+        change, total = _combined(old.whole.error.unfloored(), new.whole.error.unfloored(), correlation)
+        found |= {_ERROR: (change, total), gap_key(_ERROR): (gap(change, reference), gap(total, reference))}
+    if _ROC_AREA in old.keys:
+        correlation = jackknife.correlation(old.replicates[_ROC_AREA], new.replicates[_ROC_AREA]) if is_paired else 0.0
+        found[_ROC_AREA] = _combined(old.whole.roc_area.unfloored(), new.whole.roc_area.unfloored(), correlation)
+    return found
 
 
 def _combined(old: Estimate, new: Estimate, correlation: ArrayLike = 0.0) -> tuple[Estimate, Estimate]:

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from fairmon.core.arrays import Floats, Ints
-from fairmon.core.catalog import COMPARISONS, GAPS, METRICS, Count, MeanScore, Metric, Rate, gap_key
+from fairmon.core.arrays import Ints
+from fairmon.core.catalog import COMPARISONS, GAPS, METRICS, Count, MeanScore, Metric, Rate
 from fairmon.core.reasons import OF_REFERENCE, Reason
 from fairmon.core.selective import BOTH_SIDES, side_from
 from fairmon.core.spec import Spec
@@ -17,8 +17,6 @@ from fairmon.stats.lengths import Length, with_bounds
 from fairmon.stats.logistic import calibration_line
 from fairmon.stats.repeats import INDEPENDENT
 from fairmon.stats.slices import COUNT, WEIGHT, Slices
-
-LENGTHS = ("calibration_error", gap_key("calibration_error"), gap_key("roc_area"))  # or made from them
 
 
 class Estimators:
@@ -37,14 +35,9 @@ class Estimators:
         if name in COMPARISONS:
             return self._unless_one_sided(GAPS[name], self._by_formula(str(GAPS[name].estimator)))
         found = gap(self.metric(name), self._reference)
-        return with_bounds(found, self.unfloored(gap_key(name))) if gap_key(name) in LENGTHS else found
-
-    def unfloored(self, key: str) -> Estimate:
-        """For one of `LENGTHS`; see `Length.unfloored`."""
-        if key == gap_key("roc_area"):
-            return self._roc_area.unfloored()
-        errors = self._calibration_error[1].unfloored()
-        return errors if key == "calibration_error" else gap(errors, self._reference)
+        if name == "calibration_error":
+            return with_bounds(found, gap(self.error.unfloored(), self._reference))
+        return found
 
     def _ruled_out(self, metric: Metric) -> Estimate | None:
         reason = metric.ruled_out(self._spec)
@@ -85,31 +78,35 @@ class Estimators:
         return self._unless_one_sided(metric, found).unless((no_rows, Reason.NO_ROWS), (no_labels, Reason.NO_LABELS))
 
     @cached_property
-    def _auroc_and_variance(self) -> tuple[Floats, Floats]:
-        return roc.auroc_and_variance(self._slices)
+    def _ranking(self) -> roc.Ranking:
+        return roc.ranking(self._slices)
 
     @cached_property
     def _calibration_line(self) -> tuple[Estimate, Estimate]:
         return calibration_line(self._slices, self._weighted)
 
     @cached_property
+    def error(self) -> Length:
+        return self._calibration_error[1]
+
+    @cached_property
     def _calibration_error(self) -> tuple[Estimate, Length]:
         return calibration.calibration_error(self._slices, self.inflation)
 
     @cached_property
-    def _roc_area(self) -> Length:
-        return roc.roc_area(self._slices, self._auroc_and_variance[1], self._reference)
+    def roc_area(self) -> Length:
+        return roc.roc_area(self._slices, self._ranking, self._reference)
 
     def _by_formula(self, name: str) -> Estimate:
         slices, reference = self._slices, self._reference
         formulas: dict[str, Callable[[], Estimate]] = {
-            "auroc": lambda: roc.auroc(slices, *self._auroc_and_variance),
+            "auroc": lambda: roc.auroc(slices, self._ranking),
             "brier": lambda: rates.brier(slices),
             "calibration_bias": lambda: rates.calibration_bias(slices, self.metric("base_rate")),
             "calibration_intercept": lambda: self._calibration_line[0],
             "calibration_slope": lambda: self._calibration_line[1],
             "calibration_error": lambda: self._calibration_error[0],
-            "roc_area": lambda: needs_both(self._roc_area.estimate(), self.metric("auroc"), reference),
+            "roc_area": lambda: needs_both(self.roc_area.estimate(), self.metric("auroc"), reference),
             "tension": lambda: tradeoff.tension({name: self.metric(name) for name in METRICS}, reference),
             "impact_ratio": self._impact_ratio,
         }

@@ -16,7 +16,16 @@ AREA_RATES = (np.arange(50) + 0.5) / 50  # the false positive rates at which cur
 _NOISE_FREEDOM = 2.5  # the squared area of a Brownian bridge varies like a χ² with this many degrees
 
 
-def auroc_and_variance(slices: Slices) -> tuple[Floats, Floats]:
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """AUROC and its variance, as [window, group]."""
+
+    value: Floats
+    variance: Floats
+    sizes: Floats  # [class, …]: how many independent, unweighted rows would give that variance
+
+
+def ranking(slices: Slices) -> Ranking:
     """DeLong's variance, from each row's share of the pairs that it wins."""
     weight, totals = slices.sums[WEIGHT], slices.by_class[WEIGHT]
     won_inside = weight * _wins_inside_bin(slices)
@@ -28,9 +37,11 @@ def auroc_and_variance(slices: Slices) -> tuple[Floats, Floats]:
     residuals = shares * slices.spread(ratio(1, totals[::-1], 0.0)) - slices.spread(value)
     scatter, size = slices.sums[WEIGHT2] * residuals**2, effective_size(slices.by_class)
     variance = (ratio(slices.reduce(scatter), totals**2) * ratio(size, size - 1)).sum(axis=0)
-    if slices.repeats:
-        variance = np.maximum(variance, _between_lots(slices, slices.repeats, residuals).variance)
-    return value, variance
+    if not slices.repeats:
+        return Ranking(value, variance, size)
+    with_repeats = np.maximum(variance, _between_lots(slices, slices.repeats, residuals).variance)
+    sizes = np.where(with_repeats > 1e-24, size * ratio(variance, with_repeats), class_sizes(slices))
+    return Ranking(value, with_repeats, sizes)
 
 
 def _between_lots(slices: Slices, repeats: Repeats, residuals: Floats) -> Spread:
@@ -40,13 +51,13 @@ def _between_lots(slices: Slices, repeats: Repeats, residuals: Floats) -> Spread
     return Spread.of_shifts(shifts(sums, weight).sum(axis=0), *weight)
 
 
-def auroc(slices: Slices, value: Floats, variance: Floats) -> Estimate:
-    n, weight = slices.labelled[COUNT], slices.by_class[WEIGHT]
+def auroc(slices: Slices, ranked: Ranking) -> Estimate:
+    value, variance, n, weight = ranked.value, ranked.variance, slices.labelled[COUNT], slices.by_class[WEIGHT]
     regular = (variance > 1e-24) & (value > 0) & (value < 1)
     inner = np.where(regular, value, 0.5)
     half = Z * root(variance) / (inner * (1 - inner))
     # Perfect ranking, or one row in a class, has no DeLong variance; the smaller class bounds it.
-    widest = wilson(value, class_sizes(slices).min(axis=0), n)
+    widest = wilson(value, ranked.sizes.min(axis=0), n)
     lower = np.where(regular, expit(logit(inner) - half), widest.lower)
     upper = np.where(regular, expit(logit(inner) + half), widest.upper)
     return Estimate.of(value, lower, upper, n).unless(
@@ -86,9 +97,9 @@ class RocGap:
     error: Floats  # one standard error
 
     @classmethod
-    def of(cls, slices: Slices, reference: int) -> "RocGap":
+    def of(cls, slices: Slices, ranked: Ranking, reference: int) -> "RocGap":
         tpr = roc_curves(slices, AREA_RATES)
-        negatives, positives = class_sizes(slices)[..., None]
+        negatives, positives = ranked.sizes[..., None]
         shrunk = (tpr * positives + 0.25) / (positives + 0.5)
         spread = shrunk * (1 - shrunk)
         # The curve's slope is taken as that of a constant odds ratio, which needs no differencing.
@@ -96,11 +107,11 @@ class RocGap:
         return cls(tpr - tpr[:, [reference]], root(variance + variance[:, [reference]]))
 
 
-def roc_area(slices: Slices, auroc_variance: Floats, reference: int) -> Length:
+def roc_area(slices: Slices, ranked: Ranking, reference: int) -> Length:
     """Noise of sd σ makes a distance δ look like √(δ² + 2σ²/π) on average; that much is taken off."""
-    gap = RocGap.of(slices, reference)
+    gap = RocGap.of(slices, ranked, reference)
     raw, noise = np.abs(gap.value).mean(axis=-1) ** 2, 2 / np.pi * gap.error.mean(axis=-1) ** 2
-    along = np.fmax(auroc_variance + auroc_variance[:, [reference]], noise / 2)
+    along = np.fmax(ranked.variance + ranked.variance[:, [reference]], noise / 2)
     return Length(raw - noise, noise, 2 * noise**2 / _NOISE_FREEDOM, along, slices.labelled[COUNT])
 
 

@@ -12,7 +12,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep, proportion_
 
 import fairmon
 from fairmon.stats.estimate import t_quantile
-from fairmon.stats.roc import auroc_and_variance
+from fairmon.stats.roc import ranking
 from fairmon.stats.slices import Slices
 from tests.simulate import weekly_log
 from tests.support import COLUMNS, entry
@@ -107,7 +107,7 @@ def test_compas_gives_the_published_table(shared_data):
     for group, counts in published.items():
         assert tuple(entry(result.metrics, group, name).value for name in ("tn", "fp", "fn", "tp")) == counts
     race = result._measured.attributes[1]
-    variances = dict(zip(race.groups, auroc_and_variance(Slices.of(result._measured.tally, race))[1][0], strict=True))
+    variances = dict(zip(race.groups, ranking(Slices.of(result._measured.tally, race)).variance[0], strict=True))
     for group, fpr, fnr, auroc, variance in [
         ("African-American", 0.4485, 0.2799, 0.6918343813, 7.330452449e-05),
         ("Caucasian", 0.2345, 0.4772, 0.6931462744, 1.165858669e-04),

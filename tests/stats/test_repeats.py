@@ -10,6 +10,8 @@ from benchmarks.outcomes.repeated import Stays, coverage, errors_against_statsmo
 from fairmon.core.spec import LOTS
 from fairmon.stats.criteria import VIOLATED
 from fairmon.stats.repeats import least_subjects
+from fairmon.stats.roc import ranking, roc_area
+from fairmon.stats.slices import Slices
 from tests.simulate import panel_of, weekly_log
 
 RUNS = 300
@@ -37,6 +39,16 @@ def test_the_errors_of_rates_are_those_of_statsmodels(stays, panel):
     assert errors_against_statsmodels(stays, panel, RUNS) == pytest.approx(
         dict.fromkeys(("base_rate", "selection_rate", "tpr", "fpr"), 1), abs=0.05
     )
+
+
+def test_repeats_raise_the_noise_of_roc_curves_as_much_as_that_of_auroc(stays, panel):
+    def noises(subject):
+        slices = Slices.of(stays.tally(), panel.attribute, subject)
+        ranked = ranking(slices)
+        return np.array([roc_area(slices, ranked, reference=0).noise[:, 1].mean(), ranked.variance.mean()])
+
+    of_curves, of_auroc = noises("stay") / noises(None)
+    assert of_auroc > 3 and of_curves == pytest.approx(of_auroc, rel=0.05)
 
 
 def test_repeating_every_row_changes_no_value_and_narrows_no_interval():

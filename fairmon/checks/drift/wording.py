@@ -25,7 +25,7 @@ from fairmon.core.phrases import count_of, decimals, joined, name_of
 from fairmon.core.selective import side_name
 from fairmon.core.tally import Tally
 from fairmon.stats.estimate import Z
-from fairmon.stats.roc import auroc_and_variance
+from fairmon.stats.roc import ranking
 from fairmon.stats.slices import COUNT, SCORE, WEIGHT, Slices
 from fairmon.stats.tradeoff import forced_gap
 
@@ -243,7 +243,7 @@ class _Story:
         move = self.account.moves[name]
         if name != "auroc":
             return move
-        before, after = (float(auroc_and_variance(slices)[0][0, 0]) for slices in self._slices)
+        before, after = (float(ranking(slices).value[0, 0]) for slices in self._slices)
         return replace(move, before=before, change=after - before)
 
     def _other(self, group: str) -> str:
