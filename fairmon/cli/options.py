@@ -19,7 +19,7 @@ From = Annotated[
 To = Annotated[str | None, Option("--to", metavar="TIME", help="And that start before this time.")]
 FailOnAlert = Annotated[bool, Option("--fail-on-alert", help="End with status 3 if an alert is open.")]
 FailOnWarning = Annotated[bool, Option("--fail-on-warning", help="Like --fail-on-alert, but notices do not count.")]
-CsvFolder = Annotated[Path | None, Option("--csv", metavar="FOLDER", help="Save the three tables as CSV files.")]
+CsvFolder = Annotated[Path | None, Option("--csv", metavar="FOLDER", help="Save the tables as CSV files.")]
 PositiveLabel = Annotated[
     str | None, Option(metavar="VALUE", help="The positive outcome, unless it is 1, true or yes.")
 ]

@@ -41,7 +41,7 @@ Group = Name | Banded
 class Spellings(Section):
     """How a file writes its values. `init` needs these before it knows the columns."""
 
-    positive_label: Name | None = Field(None, description="1/0, true/false and yes/no need no setting")
+    positive_label: Name | None = Field(None, description="the positive outcome, unless it is 1, true or yes")
     encoding: Annotated[Name, AfterValidator(known_encoding)] = Field(
         "utf-8", description="of text files that have no byte-order mark, such as `cp1252`"
     )
@@ -69,7 +69,7 @@ class LogSettings(Spellings):
     threshold: FiniteFloat | None = Field(
         None, description="the decision is positive when score ≥ threshold; 0.5 for probabilities, none for ranks"
     )
-    positive_decision: Name | None = Field(None, description="the same for `columns.decision`, such as `decline`")
+    positive_decision: Name | None = Field(None, description="the positive `columns.decision`, such as `decline`")
     favourable: Annotated[Favourable, Word] | None = Field(
         None, description="`positive` or `negative`: the decision that a person wants; `impact_ratio` needs it"
     )
