@@ -11,10 +11,10 @@ from fairmon.core.catalog import split_key
 from fairmon.core.groups import POPULATION, GroupKey
 from fairmon.core.history import History
 
-_NO_RECOVERY = "The group itself may be no better."
-_AFTER_SETTINGS = f"It does not hold under the new baseline or settings. {_NO_RECOVERY}"
+_NO_RECOVERY = " The group itself may be no better."
+_AFTER_SETTINGS = "It does not hold under the new baseline or settings."
 _AFTER_ROWS = "The rows of past windows were restated, and it does not hold on them as they are now."
-_AFTER_UPGRADE = f"This version of fairmon judged the stored windows again, and does not raise it. {_NO_RECOVERY}"
+_AFTER_UPGRADE = "This version of fairmon judged the stored windows again, and does not raise it."
 
 
 class Replay:
@@ -64,8 +64,9 @@ class Replay:
 
     def _withdraw(self, alert: Alert, episodes: Episodes) -> None:
         place, window = place_of(alert), self._calendar.label(self._history.ended)
+        caution = _NO_RECOVERY * (alert.kind != "data")
         if alert.id in self._state.inherited:
-            episodes.resolve(place, window, "config_changed", _AFTER_UPGRADE)
+            episodes.resolve(place, window, "config_changed", _AFTER_UPGRADE + caution)
         elif self._reasons[alert.kind] == "rows":
             # Mended rows are how a fault in the data ends. They say nothing of a group getting better.
             episodes.resolve(place, window, "recovered" if alert.kind == "data" else "config_changed", _AFTER_ROWS)
@@ -73,7 +74,7 @@ class Replay:
             # A new baseline can change the largest group, and with it every gap.
             against = [each.reference_name for each in self._history.attributes if each.name == alert.attribute]
             note = f" Gaps are measured against {against[0]}." if against and split_key(alert.check)[1] else ""
-            episodes.resolve(place, window, "config_changed", _AFTER_SETTINGS + note)
+            episodes.resolve(place, window, "config_changed", _AFTER_SETTINGS + caution + note)
 
     def _came_after_last_pass(self, alert: Alert, window: str) -> bool:
         """Whether the evidence of this window could not be had at the last pass."""

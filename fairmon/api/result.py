@@ -68,7 +68,7 @@ class Result:
     def _opening(self) -> list[str]:
         measured = self._measured
         published = [withhold_small(panel, _MIN_GROUP_SIZE) for panel in measured.overall]
-        verdicts = overview(measured.overall, published, measured.spec)
+        verdicts = overview(measured.overall, published, measured.findings, measured.spec)
         on_mix = [MIX_IS_NO_EXCUSE] * bool(measured.split_groups)
         return [f"{measured.title}: {measured.rows.describe()}", *measured.notes, *measured.caveats, verdicts, *on_mix]
 

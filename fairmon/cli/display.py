@@ -123,7 +123,7 @@ def show_results(
     for caveat in measured.caveats:
         say(caveat)
     published = [withhold_small(panel, min_group_size) for panel in measured.overall]
-    say(overview(measured.overall, published, measured.spec))
+    say(overview(measured.overall, published, measured.findings, measured.spec))
     for finding in measured.findings:
         show_finding(finding)
     for group in measured.split_groups:

@@ -54,7 +54,7 @@ def _flags(
         list[str] | None, Option(metavar="COLUMN=GROUP", help="A reference group; else the largest.")
     ] = None,
     tolerance: Annotated[
-        float | None, Option(metavar="SHARE", help="Up to which a criterion holds; 0.05 unless set.")
+        float | None, Option(metavar="SHARE", help="Up to which a criterion holds; unless set, 0.05 or less.")
     ] = None,
     where: Annotated[str | None, Option(metavar="SQL", help="A filter, such as \"model_version = 'v7'\".")] = None,
     max_rejected: Annotated[float, Option(metavar="SHARE", help="The share of rows that may be rejected.")] = 0.05,

@@ -104,7 +104,7 @@ def _parse(file: Path) -> Any:
             f"The config {file} cannot be read: {error.strerror}. `fairmon init LOG` writes one."
         ) from None
     except (UnicodeError, yaml.reader.ReaderError):
-        raise FairmonError(f"{file} is not UTF-8 text. Save the config as UTF-8.") from None
+        raise FairmonError(f"{file} is not UTF-8 text. Give a monitor's YAML config, saved as UTF-8.") from None
     except RecursionError:
         raise FairmonError(f"{file} is nested too deeply to be a config.") from None
     except yaml.MarkedYAMLError as error:

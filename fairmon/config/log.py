@@ -77,7 +77,7 @@ class LogSettings(Spellings):
     reference_groups: dict[str, str] = Field({}, description="such as `{race: White}`; else the baseline's largest")
     max_rejected: Share = Field(0.05, description="the share of a window's rows that may be rejected")
     tolerance: Share | dict[Annotated[Criterion, Word], Share] = Field(
-        {}, description="up to which a criterion holds, 0.05 unless set; one number, or one per criterion"
+        {}, description="up to which a criterion holds, for all or for each; unless set, 0.05 or less for rare events"
     )
 
     @model_validator(mode="after")

@@ -33,7 +33,7 @@ def parse_moment(text: object) -> datetime:
     try:
         moment = datetime.fromisoformat(padded.upper())
     except ValueError:
-        raise ValueError("write a date year first, such as 2025-01-06 or 2025-01-06T09:00") from None
+        raise ValueError("write a real date, year first, such as 2025-01-06 or 2025-01-06T09:00") from None
     if not 1900 <= moment.year <= 2200:
         raise ValueError("the year must be from 1900 to 2200")
     return moment

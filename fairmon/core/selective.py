@@ -55,9 +55,7 @@ def side_with_events(tally: Tally, spec: Spec) -> int | None:
     is taken to be the refusal.
     """
     approved = int(spec.favourable == "positive")
-    counts = np.zeros((3, 2))  # [label, decision]
-    for chunk in tally.chunks():
-        counts += np.bincount(chunk.label * 2 + chunk.decision, chunk.count, 6).reshape(3, 2)
+    counts = tally.rows_by_outcome()
     rows, events = counts.sum(axis=0), counts[1]
     expected = ratio(events[approved], rows[approved], 0.0) * rows[1 - approved]
     # Few events among negative decisions are what a good model gives, so there only none at all counts.

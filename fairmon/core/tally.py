@@ -87,6 +87,13 @@ class Tally:
         """The windows that have rows, in order."""
         return self.window[_run_starts(self.window)]
 
+    def rows_by_outcome(self) -> Floats:
+        """[label, decision]"""
+        counts = np.zeros((3, 2))
+        for chunk in self.chunks():
+            counts += np.bincount(chunk.label * 2 + chunk.decision, chunk.count, 6).reshape(3, 2)
+        return counts
+
     def select(self, entries: Bools | Ints | slice) -> "Tally":
         return replace(self, keys=self.keys[:, entries], sums=self.sums[:, entries])
 

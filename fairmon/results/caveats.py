@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from fairmon.core.arrays import ratio
 from fairmon.core.selective import coverage_by_side, is_less_covered, labelled_side, side_name, side_with_events
 from fairmon.core.spec import Spec
-from fairmon.core.tally import Tally
+from fairmon.core.tally import UNLABELLED, Tally
+from fairmon.stats.criteria import DEFAULT_TOLERANCE
 
 _DECISIONS = ("negative", "positive")
 _UNEVEN = 0.8  # at this ratio of the two sides' label coverage, an error rate is off by up to 0.055
@@ -17,7 +18,22 @@ def caveats(tally: Tally, spec: Spec) -> list[str]:
         "There are no outcomes, so error rates, calibration and ranking are not known.": not spec.has_labels,
         "There are no scores, so calibration and ranking are not known.": spec.has_labels and not spec.has_scores,
     }
-    return [*(text for text, applies in lacking.items() if applies), *_on_coverage(tally, spec)]
+    return [
+        *(text for text, applies in lacking.items() if applies),
+        *_on_coverage(tally, spec),
+        *_on_rarity(tally, spec),
+    ]
+
+
+def _on_rarity(tally: Tally, spec: Spec) -> Iterator[str]:
+    """One decision is so rare that, whoever gets it, both error rates are within the tolerance of 0 or 1."""
+    labelled = tally.rows_by_outcome()[:UNLABELLED]
+    decided, tolerance = labelled.sum(axis=0), spec.tolerance.get("error_rate_parity", DEFAULT_TOLERANCE)
+    if 0 < decided.min() <= tolerance * labelled.sum(axis=1).min() and labelled_side(tally) is None:
+        yield (
+            f"Next to no rows have a {_DECISIONS[int(decided.argmin())]} decision, so error rates are near 0 or 1 by "
+            f"construction, and their parity says little.{' Check the threshold.' * (spec.decision is None)}"
+        )
 
 
 def _on_coverage(tally: Tally, spec: Spec) -> Iterator[str]:

@@ -20,6 +20,7 @@ from fairmon.stats.roc import RocGap, ranking
 from fairmon.stats.slices import Slices
 from fairmon.stats.tradeoff import Landing
 
+_MOST_FINDINGS = 6
 _LEAST_CLASS = 30  # advice that rests on the shape of a curve needs this many rows of each outcome
 
 
@@ -43,7 +44,7 @@ def verdict_counts(panels: Sequence[Panel], spec: Spec) -> Counter[str]:
     )
 
 
-def overview(panels: Sequence[Panel], published: Sequence[Panel], spec: Spec) -> str:
+def overview(panels: Sequence[Panel], published: Sequence[Panel], found: Sequence[Finding], spec: Spec) -> str:
     """A few sentences on the verdicts. They count the `published` form of the panels, as the report does."""
     counts = verdict_counts(published, spec)
     text = (
@@ -52,10 +53,14 @@ def overview(panels: Sequence[Panel], published: Sequence[Panel], spec: Spec) ->
     )
     if counts != verdict_counts(panels, spec):
         text += " These counts use no figure from fewer than min_group_size rows, so they can differ from the table."
+    if spec.threshold is not None and spec.decision is None:
+        text += f" A decision is positive at a score of {spec.threshold:g} or more."
+    if len(found) == _MOST_FINDINGS:
+        text += f" Only the {_MOST_FINDINGS} clearest findings follow; the tables have the other groups."
     return text
 
 
-def findings(pooled: Tally, panels: Sequence[Panel], spec: Spec, most: int = 6, min_rows: int = 0) -> list[Finding]:
+def findings(pooled: Tally, panels: Sequence[Panel], spec: Spec, min_rows: int = 0) -> list[Finding]:
     """The groups with the clearest gaps, single attributes before intersections.
 
     `panels` are those of `pooled`, a tally of one window. A figure from under `min_rows` rows is left out.
@@ -67,7 +72,7 @@ def findings(pooled: Tally, panels: Sequence[Panel], spec: Spec, most: int = 6, 
             if (strength := writer.strength(group)) > 0:
                 candidates.append((len(panel.attribute.columns) > 1, -strength, writer, group))
     candidates.sort(key=lambda candidate: candidate[:2])
-    return [writer.finding(group) for *_, writer, group in candidates[:most]]
+    return [writer.finding(group) for *_, writer, group in candidates[:_MOST_FINDINGS]]
 
 
 def _groups(panel: Panel) -> list[int]:
@@ -209,7 +214,7 @@ class _Writer:
             if gap <= self.panel.criteria["error_rate_parity"].tolerance[0, group]:
                 yield (
                     "Calibration and error-rate parity can coexist on these rows: with both groups calibrated, "
-                    f"a threshold of {threshold:.2g} leaves error rates within {gap:.1%}."
+                    f"a cut-off at a probability of {threshold:.2g} leaves error rates within {gap:.1%}."
                 )
             else:
                 yield (

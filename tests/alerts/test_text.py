@@ -46,6 +46,12 @@ def test_the_summary_gives_the_cause_the_criteria_and_the_remedy(effect, phrases
     assert len(alert.summary) < 1_000
 
 
+@pytest.mark.parametrize(("sex", "heading"), [(None, "Baseline, at the current mix →"), ("F", "Baseline →")])
+def test_a_baseline_that_is_reweighted_is_called_that(sex, heading):
+    (alert,) = assessed(Change(label_shift(0.15), "C", sex))[1].alerts
+    assert heading in alert.summary
+
+
 def test_the_figures_are_those_of_the_metrics():
     log, state, _ = assessed(Change(label_shift(0.1), "C"), Change(weaker_ranking(0.1), "B"))
     history, texts = log.history(), {alert.group: alert.summary for alert in state.alerts}

@@ -130,8 +130,9 @@ def test_check_tries_the_source_and_the_channels_and_stores_nothing(tmp_path, we
         ({"baseline": {"start": "2025-01-07", "end": "2025-01-14"}}, "no whole week"),
         (
             {"baseline": {"start": "01/02/2025", "end": "2025-06-01"}},
-            "baseline.start: write a date year first",
+            "baseline.start: write a real date, year first",
         ),
+        ({"baseline": {"start": "2025-02-30", "end": "2025-06-01"}}, "baseline.start: write a real date"),
         ({"alerts": {"limits": {"gap/frp": 0.1}}}, "Did you mean 'gap/fpr'"),
         ({"alerts": {"limits": {"gap/fpr": 10}}}, "never passes 1"),
         ({"timezone": "PST"}, "Use a name such as"),

@@ -106,7 +106,7 @@ def _outcome(incident: Incident, stories: list["_Story"]) -> str:
         return "Its scores have moved, and no outcomes show yet whether they are right."
     if incident.was_worse:
         return "It made things worse for a time; the newest figures no longer show that."
-    return "Outcomes have moved, and the scores have not followed."
+    return "Outcomes have moved, and the scores have not kept up."
 
 
 def _where(context: Context, segment: str | None, release: origin.Release | None) -> Iterator[str]:
@@ -142,7 +142,8 @@ class _Story:
         others = others if len(others) <= 2 else [count_of(len(others), "group")]
         without = f", without {joined(others)} (alerted separately)" if others else ""
         windows = count_of(account.last - account.first + 1, calendar.unit)
-        yield f"Baseline → {windows} from {calendar.label(account.first)}{without}:"
+        mix = ", at the current mix" if feed.cells.of(self.incident.group).sum() > 1 else ""
+        yield f"Baseline{mix} → {windows} from {calendar.label(account.first)}{without}:"
         yield from (self._figure(name) for name in names[:_MOST_FIGURES])
         if account.until is not None:
             yield f"These are back at the baseline after the {calendar.unit} of {calendar.label(account.until)}."
