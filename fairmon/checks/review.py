@@ -81,13 +81,15 @@ def _settings(context: Context) -> tuple[str, str]:
     """For drift, and for the limits. A limit outlives a move of the baseline."""
     history, spec, alerts = context.history, context.spec, context.config.alerts
     labels = spec.horizon, context.config.labels.missing
-    shared = (_METHOD, history.series, spec.calendar, spec.attributes, labels, spec.has_decision, context.fewest)
+    decision = spec.has_decision, spec.favourable
+    strictness = alerts.false_alarms_per_year, alerts.min_change, context.fewest
+    shared = (_METHOD, history.series, spec.calendar, spec.attributes, labels, decision, strictness)
     references = [attribute.reference_name for attribute in history.attributes]
     baseline, period = history.baseline, history.baseline_windows
     # A validation set is known only by its rows, whose cells may be numbered in any order.
     by_cell = (np.bincount(baseline.cell, sums) for sums in (baseline.count * (1 + baseline.label), baseline.score_sum))
     basis = period or [np.sort(sums[sums != 0]).astype(np.float32).tolist() for sums in by_cell]
-    drift = (basis, spec.early, spec.version, spec.segments, alerts.false_alarms_per_year, alerts.min_change)
+    drift = (basis, spec.early, spec.version, spec.segments)
     policy = sorted((name, limit.min, limit.max) for name, limit in alerts.limits.items())
     return digest(shared, drift, references), digest(shared, policy, policy and references)
 

@@ -136,6 +136,22 @@ def test_a_limit_on_a_count_or_a_ratio():
     assert story(rows=200_000, settings=settings) == [("gap/impact_ratio", "C", 1, None)]
 
 
+@pytest.mark.parametrize("edit", [{"favourable": "positive"}, {"false_alarms_per_year": 1e-4}])
+def test_after_an_edit_the_limits_stand_as_in_a_backtest(edit):
+    def assessed(state, favourable="negative", false_alarms_per_year=1):
+        alerts = {"limits": {"gap/impact_ratio": {"min": 0.88}}, "false_alarms_per_year": false_alarms_per_year}
+        settings = {"groups": ["race"], "favourable": favourable, "alerts": alerts}
+        log = World(2_000, windows=8, settings=settings).draw(1)  # so few rows that the budget decides
+        return assess(log.history(), log.world.config, state)[0]
+
+    def breached(state):
+        return [alert.group for alert in state.alerts if alert.kind == "limit" and not alert.resolved]
+
+    before = assessed(State())
+    assert breached(before) == ["C"]
+    assert breached(assessed(before, **edit)) == breached(assessed(State(), **edit)) == []
+
+
 def test_a_limit_outlives_a_move_of_the_baseline_and_closes_when_it_is_removed():
     log = World(windows=16, settings=limits(count={"min": 200})).draw(1)
     state, timeline = passes(log, [10])
