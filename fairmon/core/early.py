@@ -17,7 +17,7 @@ def at_age(tally: Tally, age: int, side: int | None = None) -> Tally:
 
 def early_side(baseline: Tally, spec: Spec) -> int | None:
     """The only decision whose rows get outcomes, if there is one. Final labels play no part: they may not be in yet."""
-    return side_with_events(at_age(baseline, 0), spec) if spec.has_decision else None
+    return side_with_events(at_age(baseline, 0).rows_by_outcome(), spec) if spec.has_decision else None
 
 
 def dated(tally: Tally) -> Tally:

@@ -17,21 +17,18 @@ _Z_SHOWN = 3.0
 
 def labelled_side(tally: Tally) -> int | None:
     """The decision, 0 or 1, to which a tally's labels are confined. None if both sides have them, or neither."""
-    side = int(side_from(*(counts.sum(axis=1) for counts in coverage_by_side(tally))))
+    return labelled_side_in(tally.rows_by_outcome())
+
+
+def labelled_side_in(counts: Floats) -> int | None:
+    """The same from `Tally.rows_by_outcome`."""
+    side = int(side_from(*coverage_by_side(counts)))
     return None if side == BOTH_SIDES else side
 
 
-def coverage_by_side(tally: Tally) -> tuple[Floats, Floats]:
-    """All rows, and the labelled ones, as [decision, window]."""
-
-    def by_window(chunk: Tally) -> Floats:
-        windows = chunk.windows
-        kind = (chunk.label != UNLABELLED) * 2 + chunk.decision
-        place = kind * len(windows) + np.searchsorted(windows, chunk.window)
-        return np.bincount(place, chunk.count, 4 * len(windows)).reshape(2, 2, -1).astype(float)
-
-    unlabelled, labelled = np.concatenate([by_window(chunk) for chunk in list(tally.chunks()) or [tally]], axis=-1)
-    return unlabelled + labelled, labelled
+def coverage_by_side(counts: Floats) -> tuple[Floats, Floats]:
+    """[label, decision, …] → all rows, and the labelled ones, as [decision, …]."""
+    return counts.sum(axis=0), counts[:UNLABELLED].sum(axis=0)
 
 
 def side_from(rows: Floats, labelled: Floats) -> Ints:
@@ -48,14 +45,13 @@ def is_less_covered(rows: Floats, labelled: Floats, share: float) -> Bools:
     return np.asarray((labelled <= share * expected) & (expected - labelled > _Z_SHOWN * noise))
 
 
-def side_with_events(tally: Tally, spec: Spec) -> int | None:
+def side_with_events(counts: Floats, spec: Spec) -> int | None:
     """The approved side, if the other has next to no positives though it should have many: its rows are no negatives.
 
     A table of events only cannot show this by its coverage. Unless `favourable` says otherwise, a positive decision
-    is taken to be the refusal.
+    is taken to be the refusal. `counts` are those of `Tally.rows_by_outcome`.
     """
     approved = int(spec.favourable == "positive")
-    counts = tally.rows_by_outcome()
     rows, events = counts.sum(axis=0), counts[1]
     expected = ratio(events[approved], rows[approved], 0.0) * rows[1 - approved]
     # Few events among negative decisions are what a good model gives, so there only none at all counts.

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from fairmon.core.arrays import ratio
-from fairmon.core.selective import coverage_by_side, is_less_covered, labelled_side, side_name, side_with_events
+from fairmon.core.arrays import Floats, ratio
+from fairmon.core.selective import coverage_by_side, is_less_covered, labelled_side_in, side_name, side_with_events
 from fairmon.core.spec import Spec
 from fairmon.core.tally import UNLABELLED, Tally
 from fairmon.stats.criteria import DEFAULT_TOLERANCE
@@ -18,28 +18,29 @@ def caveats(tally: Tally, spec: Spec) -> list[str]:
         "There are no outcomes, so error rates, calibration and ranking are not known.": not spec.has_labels,
         "There are no scores, so calibration and ranking are not known.": spec.has_labels and not spec.has_scores,
     }
+    counts = tally.rows_by_outcome()
     return [
         *(text for text, applies in lacking.items() if applies),
-        *_on_coverage(tally, spec),
-        *_on_rarity(tally, spec),
+        *_on_coverage(counts, spec),
+        *_on_rarity(counts, spec),
     ]
 
 
-def _on_rarity(tally: Tally, spec: Spec) -> Iterator[str]:
+def _on_rarity(counts: Floats, spec: Spec) -> Iterator[str]:
     """One decision is so rare that, whoever gets it, both error rates are within the tolerance of 0 or 1."""
-    labelled = tally.rows_by_outcome()[:UNLABELLED]
+    labelled = counts[:UNLABELLED]
     decided, tolerance = labelled.sum(axis=0), spec.tolerance.get("error_rate_parity", DEFAULT_TOLERANCE)
-    if 0 < decided.min() <= tolerance * labelled.sum(axis=1).min() and labelled_side(tally) is None:
+    if 0 < decided.min() <= tolerance * labelled.sum(axis=1).min() and labelled_side_in(counts) is None:
         yield (
             f"Next to no rows have a {_DECISIONS[int(decided.argmin())]} decision, so error rates are near 0 or 1 by "
             f"construction, and their parity says little.{' Check the threshold.' * (spec.decision is None)}"
         )
 
 
-def _on_coverage(tally: Tally, spec: Spec) -> Iterator[str]:
-    rows, labelled = (counts.sum(axis=1) for counts in coverage_by_side(tally))
+def _on_coverage(counts: Floats, spec: Spec) -> Iterator[str]:
+    rows, labelled = coverage_by_side(counts)
     coverage = ratio(labelled, rows)
-    if (side := labelled_side(tally)) is not None:
+    if (side := labelled_side_in(counts)) is not None:
         who, other = side_name(side, spec), 1 - side
         yield (
             f"Outcomes are known for {who} only: {f'{coverage[other]:.1%}' if labelled[other] else 'none'} of the rows "
@@ -57,7 +58,7 @@ def _on_coverage(tally: Tally, spec: Spec) -> Iterator[str]:
             "with a negative one. Base rates, error rates and their verdicts describe the labelled rows, and are "
             "biased for the whole."
         )
-    elif (side := side_with_events(tally, spec)) is not None and labelled[1 - side]:
+    elif (side := side_with_events(counts, spec)) is not None and labelled[1 - side]:
         yield (
             f"Rows with a {_DECISIONS[1 - side]} decision have next to no positive outcomes. If they were declined and "
             "have no outcome, leave their labels empty: counted as negatives, they make the error rates wrong."

@@ -8,9 +8,8 @@ import numpy as np
 from fairmon.core.arrays import Ints
 from fairmon.core.catalog import COMPARISONS, GAPS, METRICS, Count, MeanScore, Metric, Rate
 from fairmon.core.reasons import OF_REFERENCE, Reason
-from fairmon.core.selective import BOTH_SIDES, side_from
+from fairmon.core.selective import BOTH_SIDES, coverage_by_side, side_from
 from fairmon.core.spec import Spec
-from fairmon.core.tally import UNLABELLED
 from fairmon.stats import calibration, rates, roc, tradeoff
 from fairmon.stats.estimate import Estimate, gap, needs_both, quotient
 from fairmon.stats.lengths import Length, with_bounds
@@ -47,7 +46,7 @@ class Estimators:
     def labelled_side(self) -> Ints:
         """For each window, as in `core.selective`. All groups share it, since a small one could not show it."""
         rows = self._slices.totals[COUNT].sum(axis=-1)
-        return side_from(rows.sum(axis=0), rows[:UNLABELLED].sum(axis=0))
+        return side_from(*coverage_by_side(rows))
 
     @cached_property
     def inflation(self) -> calibration.Inflation:
@@ -85,7 +84,7 @@ class Estimators:
     def _calibration_line(self) -> tuple[Estimate, Estimate]:
         return calibration_line(self._slices, self._weighted)
 
-    @cached_property
+    @property
     def error(self) -> Length:
         return self._calibration_error[1]
 

@@ -13,6 +13,7 @@ from fairmon.stats.repeats import LOT_WEIGHT, Repeats, Spread, shifts
 from fairmon.stats.slices import CLASSES, COUNT, SCORE, SQUARE, WEIGHT, WEIGHT2, Slices, effective_size
 
 AREA_RATES = (np.arange(50) + 0.5) / 50  # the false positive rates at which curves are compared
+_ROUNDING = 1e-24  # a variance below this is zero but for rounding
 _NOISE_FREEDOM = 2.5  # the squared area of a Brownian bridge varies like a χ² with this many degrees
 
 
@@ -40,7 +41,7 @@ def ranking(slices: Slices) -> Ranking:
     if not slices.repeats:
         return Ranking(value, variance, size)
     with_repeats = np.maximum(variance, _between_lots(slices, slices.repeats, residuals).variance)
-    sizes = np.where(with_repeats > 1e-24, size * ratio(variance, with_repeats), class_sizes(slices))
+    sizes = np.where(with_repeats > _ROUNDING, size * ratio(variance, with_repeats), class_sizes(slices))
     return Ranking(value, with_repeats, sizes)
 
 
@@ -53,7 +54,7 @@ def _between_lots(slices: Slices, repeats: Repeats, residuals: Floats) -> Spread
 
 def auroc(slices: Slices, ranked: Ranking) -> Estimate:
     value, variance, n, weight = ranked.value, ranked.variance, slices.labelled[COUNT], slices.by_class[WEIGHT]
-    regular = (variance > 1e-24) & (value > 0) & (value < 1)
+    regular = (variance > _ROUNDING) & (value > 0) & (value < 1)
     inner = np.where(regular, value, 0.5)
     half = Z * root(variance) / (inner * (1 - inner))
     # Perfect ranking, or one row in a class, has no DeLong variance; the smaller class bounds it.

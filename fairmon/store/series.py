@@ -137,7 +137,7 @@ class Series(BaseModel):
             return store.windows.load(self.number, first, last, spec.cell_columns, self.cells, spec.weight is not None)
 
         baseline = as_stored(period[0], min(period[-1], ended)) if period else as_stored(POOLED, POOLED)
-        side = selective.side_with_events(baseline, spec) if as_negative else None
+        side = selective.side_with_events(baseline.rows_by_outcome(), spec) if as_negative else None
 
         def completed(tally: Tally) -> Tally:
             return tally.missing_as_negative(final, side) if as_negative else tally
