@@ -44,6 +44,7 @@ class Case:
     log: pd.DataFrame
     labels: pd.DataFrame  # a monitor may read them from a table of their own
     hit: pd.Series  # the rows to spoil
+    which: str  # the class or decision that they were picked from
     story: str
     has_decision: bool
     has_label_table: bool
@@ -70,9 +71,18 @@ def unreadable_labels(case):
 
 
 def decided_by_rule(case):
+    """If the rule turns away negatives only, the log is the same as when their outcomes are unseen."""
     case.has_decision = True
     case.truth.loc[case.hit, ["score", "decision"]] = np.nan, 1
     case.log.loc[case.hit, ["score", "decision"]] = "", "1"
+    if case.which == "label == 0":
+        case.truth["is_seen"] = ~case.hit
+
+
+def unseen_by_rule(case):
+    decided_by_rule(case)
+    case.labels.loc[case.hit, "label"] = "0"
+    case.truth["is_seen"] = ~case.hit
 
 
 def copies(case):
@@ -117,7 +127,7 @@ def events_before(case):
 
 def empty_labels(case):
     case.labels.loc[case.hit, "label"] = ""
-    if " and decision" in case.story:
+    if case.which.startswith("decision"):
         case.truth["is_seen"] = ~case.hit
 
 
@@ -184,11 +194,12 @@ def make_case(seed):
     share, since = random.choice([0.3, 0.7, 1.0]), random.choice([0, 0, BASELINE + 1])
     if mess is decided_by_rule:  # a rule that begins, or takes all of a group, is news
         share, since = share / 2, 0
+        mess = unseen_by_rule if which == "id >= 0" and random.random() < 0.5 else mess
     if mess is selective_labels:  # a decline hides the outcome, whichever it is
         which, share = "id >= 0", 1.0
     hit = truth.eval(f"{who} and {which}") & (random.random(size) < share) & (truth.time >= START + since * WEEK)
     story = f"{'monitor' if is_monitor else 'audit'}, {mess.__name__}: {share:.0%} of {who} and {which} from {since}"
-    case = Case(random, is_monitor, truth, _as_logged(truth), labels, hit, story, *(random.random(3) < 0.5))
+    case = Case(random, is_monitor, truth, _as_logged(truth), labels, hit, which, story, *(random.random(3) < 0.5))
     case.has_label_table &= is_monitor
     mess(case)
     return case, mess
@@ -298,8 +309,10 @@ def judge(seed, folder):
         ending = "alerted" if faults else "right or null"
     except fairmon.FairmonError as error:
         metrics, faults, ending = [], [str(error)], "refused"
-    assert not (faults and mess in (*LOSSLESS, *HARMLESS)), f"seed {seed}, {case.story}: needlessly {ending}: {faults}"
-    wrong = [] if faults else list(wrong_figures(case, metrics, mess in LOSSLESS))
+    is_lossless = mess in LOSSLESS and case.truth.is_seen.all()
+    is_needless = faults and (is_lossless or mess in HARMLESS)
+    assert not is_needless, f"seed {seed}, {case.story}: needlessly {ending}: {faults}"
+    wrong = [] if faults else list(wrong_figures(case, metrics, is_lossless))
     assert not wrong, f"seed {seed}, {case.story}: {'; '.join(wrong[:3])}"
     return ending
 

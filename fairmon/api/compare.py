@@ -11,11 +11,11 @@ from fairmon.api.stored import stored_dataset
 from fairmon.core.errors import FairmonError, InputError
 from fairmon.core.groups import lay_out
 from fairmon.core.spec import Spec
+from fairmon.core.windows import When
 from fairmon.results.caveats import on_probabilities
 from fairmon.results.comparison import Model, ModelPair, compare_versions
 from fairmon.results.comparison_words import passages
 from fairmon.results.dataset import Dataset
-from fairmon.results.period import When
 from fairmon.stats.jackknife import has_clumps
 from fairmon.stats.withholding import Withholding
 

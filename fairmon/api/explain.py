@@ -20,11 +20,12 @@ from fairmon.core.grid import Grid
 from fairmon.core.groups import POPULATION
 from fairmon.core.labels import Labels
 from fairmon.core.phrases import name_of
+from fairmon.core.windows import When
 from fairmon.monitor.assess import current_history, load_state
 from fairmon.monitor.explaining import Explainer
 from fairmon.results.dataset import Dataset
 from fairmon.results.findings import Finding, Passage
-from fairmon.results.period import Period, When
+from fairmon.results.period import Period
 from fairmon.results.tables import Batch, Table, texts
 from fairmon.sources.cells import likeness
 from fairmon.sources.features import FeatureQuery

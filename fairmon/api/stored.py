@@ -13,13 +13,14 @@ from fairmon.core.errors import FairmonError, listing
 from fairmon.core.history import Rows
 from fairmon.core.phrases import count_of
 from fairmon.core.tally import Tally
+from fairmon.core.windows import When
 from fairmon.monitor.publishing import none_stored, notes_on_settings, stored_publication
 from fairmon.publish.publication import Publication
 from fairmon.results.audit import audit_passages
 from fairmon.results.dataset import Dataset
 from fairmon.results.estimates import Estimates
 from fairmon.results.findings import Finding, Passage
-from fairmon.results.period import Period, When
+from fairmon.results.period import Period
 from fairmon.store.database import open_or_empty
 
 _MOST_ALERTS = 3

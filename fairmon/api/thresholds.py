@@ -15,10 +15,10 @@ from fairmon.core.arrays import Floats
 from fairmon.core.errors import FairmonError
 from fairmon.core.grid import MAX_DISTINCT
 from fairmon.core.spec import Spec
+from fairmon.core.windows import When
 from fairmon.results import thresholds as study
 from fairmon.results.caveats import on_probabilities
 from fairmon.results.dataset import Dataset
-from fairmon.results.period import When
 from fairmon.sources.cuts import distinct_scores, read_at
 from fairmon.sources.log import open_log
 from fairmon.sources.rejects import require_usable

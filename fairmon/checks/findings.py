@@ -106,6 +106,12 @@ class UnseenOutcomes:
 
 
 @dataclass(frozen=True)
+class BlankOutcomes:
+    attribute: str
+    type: Literal["blank_outcomes"] = "blank_outcomes"
+
+
+@dataclass(frozen=True)
 class UnknownMembers:
     attribute: str
     reason: str  # the name of the `Reason` for which its figures are null
@@ -182,6 +188,7 @@ Finding = Annotated[
     | UnknownMembers
     | RepeatedRows
     | UnseenOutcomes
+    | BlankOutcomes
     | NewGroups
     | BaselineIncomplete
     | StoreDiffers

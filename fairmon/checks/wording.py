@@ -131,11 +131,20 @@ def word(finding: findings.Finding, about: About) -> Words:
         case findings.UnseenOutcomes(decision, version):
             return Words(
                 f"Outcomes seem to go unseen for {who}",
-                f"Since the {unit} of {about.since}, the rows of {who}{f' under {version}' if version else ''} with a "
+                f"From the {unit} of {about.since}, some rows of {who}{f' under {version}' if version else ''} with a "
                 f"{('negative', 'positive')[decision]} decision have far too few positives to have been followed up.",
                 ("They count as negatives on the dashboards, so base rates, error rates and AUROC are wrong there.",),
                 "Check the label feed. If these rows can have no outcome, leave their labels empty or, if none has a "
-                "positive, move the baseline onto these windows.",
+                "positive, move the baseline onto these windows. If it is over, move the baseline past them.",
+            )
+        case findings.BlankOutcomes(attribute):
+            return Words(
+                "Labels seem to be empty for one outcome",
+                f"Since the {unit} of {about.since}, in some groups of {attribute}, the rows with no label score like "
+                "one class, and not like the other rows.",
+                ("Figures that need labels are null in each such window. A drift alert may follow from it alone.",),
+                "Check the label feed and its join for a kind of outcome that is dropped. If it only comes late, "
+                "lengthen `labels.horizon`.",
             )
         case findings.UnknownMembers(attribute, reason):
             return Words(

@@ -11,16 +11,16 @@ from functools import cached_property
 import numpy as np
 
 from fairmon.core.arrays import Bools, Floats, Ints, numbered, ratio, root
+from fairmon.core.chance import deviate_of, needed_deviate
 from fairmon.core.spec import BLOCK, BLOCKS, Spec
 from fairmon.core.tally import LABEL, UNLABELLED, UNSCORED, Tally
 
-BOTH_SIDES = -1  # beside the decisions 0 and 1, which stand for outcomes on that side only
 # A few declined rows do get an outcome, when someone overrides the model. They are no sample of the rest.
 OVERRIDES = 0.2
-_Z_LAPSE = 5.0  # a lapse is looked for in every group, version and run of windows
-_Z_FALL = 3.0  # for everyone in all windows; one more for a group, and one more for a later start
 _LEAST_FALL = np.log(4 / 3)  # in log odds. A large log shows the slightest bump in a model's scores
-_NEAR = 0.25  # of the smaller side's rows, on each side of the cut-off. Further out, the scores' rise hides a fall
+# Shares of the smaller side's rows, on each side of the cut-off. The scores' rise across a wide span hides a slight
+# fall, and a narrow one needs many rows.
+_NEAR = (1 / 4, 1 / 16)
 _MOST_BLOCKS, _MOST_SUMS = 64, 100_000  # of windows, and of blocks times cells: they bound the time and memory
 
 
@@ -35,17 +35,18 @@ class OutcomeSums:
         self._tally, self._spec, self._starts = tally, spec, starts
         cells, self._cell = tally.cells_of([name for name in tally.columns if name != BLOCK])
         size = len(starts) * len(cells)
-        sums = np.zeros((3, 6 * size))  # the rows, the weight of those with a score, and their scores
+        sums = np.zeros((4, 6 * size))  # the rows; and of those with a score, their weight, scores and number
         for chunk in tally.chunks():
             label = np.where((chunk.label == UNLABELLED) & (chunk.window > negative_after), 0, chunk.label)
             place = (label * 2 + chunk.decision) * size + self._cell[chunk.cell]
             if len(starts) > 1:
                 place += np.repeat(np.arange(len(starts)), _lengths(chunk, starts)) * len(cells)
-            columns = (chunk.count, chunk.weight * (chunk.bin != UNSCORED), chunk.score_sum)
+            is_scored = chunk.bin != UNSCORED
+            columns = (chunk.count, chunk.weight * is_scored, chunk.score_sum, chunk.count * is_scored)
             sums += [np.bincount(place, column, 6 * size) for column in columns]
-        self._sums = sums.reshape(3, 3, 2, len(starts), len(cells))
+        self._sums = sums.reshape(4, 3, 2, len(starts), len(cells))
 
-        weight, score = self._sums[1:, :UNLABELLED].sum(axis=(1, 3, 4))
+        weight, score = self._sums[1:3, :UNLABELLED].sum(axis=(1, 3, 4))
         means = ratio(score, weight)
         self._refusal = int(spec.favourable != "positive")
         self._risky = int(means[1] > means[0]) if np.isfinite(means).all() and means[0] != means[1] else self._refusal
@@ -56,10 +57,23 @@ class OutcomeSums:
         group[self._cell] = group_of_cell
         return _added(self._sums, group)
 
-    def side_with_events(self, sums: Floats, z: float) -> Ints:
-        """For each set of rows, the side with outcomes if the other lacks positives; else `BOTH_SIDES`.
+    def searches(self, group_of_cell: Ints) -> Iterator[tuple[Floats, int, bool]]:
+        """Each search for missing positives: its sums, the decision that may lack them, and if only its unscored rows.
 
-        `sums` is [sum, label, decision, set]. Chance must explain the lack no better than a normal deviate of `z`.
+        Those whom a rule turns away may go unseen while the model's are followed up, so the two are tested apart.
+        """
+        sums, risky = self.by_group(group_of_cell), self._risky
+        by_model, by_rule = sums[:3].copy(), sums[:3].copy()
+        by_model[0, :, risky] = sums[3, :, risky]
+        by_rule[:, :, risky] -= by_model[:, :, risky]
+        yield from ((by_model, decision, False) for decision in (0, 1))
+        if by_rule[0, :, risky].any():
+            yield by_rule, risky, True
+
+    def lacks_events(self, sums: Floats, decision: int, z: Floats | float) -> Bools:
+        """For each set of rows, whether those with this decision lack positives, beyond the normal deviate `z`.
+
+        `sums` is [sum, label, decision, set].
         """
         spec, risky, safe = self._spec, self._risky, 1 - self._risky
         counts, weight, score = sums[:, :UNLABELLED]
@@ -73,8 +87,7 @@ class OutcomeSums:
         ranks_forward = class_means[1] > class_means[0] + 1e-9
         is_events_only = spec.missing_is_negative and not spec.has_scores
         allowed = np.where(ranks_forward, 0.5, OVERRIDES * is_events_only) * expected
-        noise = root(expected * (1 + ratio(rows[risky], rows[safe], 0.0)))
-        lacks_risky = (events[risky] <= allowed) & (expected - events[risky] > z * noise) & is_mixed[safe]
+        lacks_risky = (events[risky] <= allowed) & (deviate_of(rows, events) > z) & is_mixed[safe]
 
         if spec.is_probability:
             mean_score = ratio(score.sum(axis=0), weight.sum(axis=0), 0.0)
@@ -86,34 +99,37 @@ class OutcomeSums:
         else:  # as if the decision caught three positives in four
             is_refused = spec.favourable is not None and safe == self._refusal
             missed = events[risky] / 3 * (spec.missing_is_negative or is_refused)
+        if decision == risky:
+            return np.asarray(lacks_risky)
         # Few positives on the safer side are what a good model gives, so there only none at all counts.
         missed = np.minimum(missed, events[risky]) * ((events[safe] == 0) & (rows[safe] > 0) & is_mixed[risky])
         if (missed > least).any() and not spec.missing_is_negative:
             missed = missed * self._falloff
-        return np.select([lacks_risky, missed > least], [safe, risky], BOTH_SIDES)
+        return np.asarray(missed > least)
 
-    def falls(self, splits: Sequence[tuple[str, ...]], found: Sequence["Lapse"]) -> Iterator["Lapse"]:
+    def falls(self, splits: Sequence[tuple[str, ...]], found: Sequence["Lapse"], looks: float) -> Iterator["Lapse"]:
         """Where only some of the riskier side are followed up: the odds of a positive fall at the cut-off.
 
         The clearest fall is taken first, and then the other rows are searched again, so that one group's is not laid to
         all. So the lapses that are `found` already are left out too.
         """
-        near = without_lapses(self._near_cut_off(), found)
-        while len(near := near.select(near.label != UNLABELLED)):
-            excess, lapse = max((self._clearest_fall(near, columns) for columns in splits), key=lambda each: each[0])
+        spans = [without_lapses(self._near_cut_off(share), found) for share in _NEAR]
+        while True:
+            tried = (self._clearest_fall(near, columns, looks) for near in spans for columns in splits)
+            excess, lapse = max(tried, key=lambda each: each[0])
             if excess <= 0:
                 return
             yield lapse
-            near = near.select(~lapse.cells[near.cell] | (near.window < lapse.first))
+            spans = [without_lapses(near, [lapse]) for near in spans]
 
-    def _clearest_fall(self, near: Tally, columns: tuple[str, ...]) -> tuple[float, "Lapse"]:
+    def _clearest_fall(self, near: Tally, columns: tuple[str, ...], looks: float) -> tuple[float, "Lapse"]:
         """Among the groups of `columns` and the blocks in which a fall may start; with its z beyond what is needed."""
         (groups, group_of_cell), risky, safe = near.cells_of(columns), self._risky, 1 - self._risky
-        shape = (2, 2, len(self._starts), len(groups))  # label, decision, first block, group
+        shape = (3, 2, len(self._starts), len(groups))  # label, decision, first block, group
         block = np.searchsorted(self._starts, near.window, "right") - 1
         place = np.ravel_multi_index((near.label, near.decision, block, group_of_cell[near.cell]), shape)
         weight, squares = (
-            np.bincount(place, each, np.prod(shape)).reshape(shape)[:, :, ::-1].cumsum(axis=2)[:, :, ::-1]
+            np.bincount(place, each, np.prod(shape)).reshape(shape)[:UNLABELLED, :, ::-1].cumsum(axis=2)[:, :, ::-1]
             for each in (near.weight, near.weight_square)
         )
         # Woolf's test, with half a row more in each class. A weighted count has the relative variance Σw² / (Σw)².
@@ -122,20 +138,20 @@ class OutcomeSums:
         log_odds = np.log(weight[1] / weight[0])
         fall = log_odds[safe] - log_odds[risky]
         z = fall / root(self._repeats * (squares / weight**2).sum(axis=(0, 1)))
-        needed = _Z_FALL + bool(columns) + (np.arange(len(fall)) > 0)[:, None]
+        needed = _needed(np.arange(len(fall)) == 0, len(fall), len(groups) * looks)[:, None]
         excess = (z - needed) * (fall > _LEAST_FALL)
         if excess.max() > 0:  # scores that rank backwards give a fall too
-            _, rows, score = self.by_group(group_of_cell)[:, :UNLABELLED, safe].sum(axis=-2)
+            rows, score = self.by_group(group_of_cell)[1:3, :UNLABELLED, safe].sum(axis=-2)
             excess *= ratio(score[1], rows[1]) > ratio(score[0], rows[0])
         first, group = np.unravel_index(np.argmax(excess), excess.shape)
         span = int(self._starts[first]), int(self._tally.window[-1])
         return float(excess[first, group]), Lapse(columns, groups[group], group_of_cell == group, risky, *span)
 
-    def _near_cut_off(self) -> Tally:
+    def _near_cut_off(self, share: float) -> Tally:
         """The rows around the score at which a threshold would give the decisions their shares."""
         tally, rows = self._tally, self._sums[1].sum(axis=(0, 2, 3))
         below = np.bincount(tally.bin - UNSCORED, tally.weight)[1:].cumsum()
-        low, high = np.searchsorted(below, rows[1 - self._risky] + _NEAR * rows.min() * np.array([-1, 1]))
+        low, high = np.searchsorted(below, rows[1 - self._risky] + share * rows.min() * np.array([-1, 1]))
         near = tally.select(np.flatnonzero((tally.bin >= low) & (tally.bin <= high)))
         # A fallback value has its own rate of positives. It shows as a crowded bin, for all or in one cell and block.
         own = np.searchsorted(self._starts, near.window, "right") * len(tally.cells) + self._cell[near.cell]
@@ -178,12 +194,13 @@ class Lapse:
     decision: int
     first: int
     last: int
+    only_unscored: bool = False
 
 
-def lapses(tally: Tally, spec: Spec) -> Iterator[Lapse]:
+def lapses(tally: Tally, spec: Spec, looks: float = 1) -> Iterator[Lapse]:
     """Where one side of the decision has no positives, or too few. Of the former, the widest groups come first.
 
-    The tally must hold only windows whose labels are final.
+    The tally must hold only windows whose labels are final. More evidence is needed if this is one of many `looks`.
     """
     if not (spec.has_labels and spec.has_decision and len(tally)):
         return
@@ -197,20 +214,22 @@ def lapses(tally: Tally, spec: Spec) -> Iterator[Lapse]:
     found = []
     for columns in sorted(splits, key=len):
         groups, group_of_cell = tally.cells_of(columns)
-        sums = outcomes.by_group(group_of_cell).swapaxes(-1, -2).reshape(3, 3, 2, -1)  # each group's blocks in turn
-        for decision in (0, 1):
+        for by_block, decision, only_unscored in outcomes.searches(group_of_cell):
+            sums = by_block.swapaxes(-1, -2).reshape(3, 3, 2, -1)  # each group's blocks in turn
             is_empty = sums[0, 1, decision] == 0
             begins = is_empty & ((np.arange(len(is_empty)) % blocks == 0) | ~np.roll(is_empty, 1))
             if not begins.any():
                 continue
             run = np.cumsum(begins)[is_empty] - 1
-            sides = outcomes.side_with_events(_added(sums[..., is_empty], run), _Z_LAPSE)
-            is_lapse = sides == 1 - decision
-            for start, length in zip(np.flatnonzero(begins)[is_lapse], np.bincount(run)[is_lapse], strict=True):
+            lengths = np.bincount(run)
+            needed = _needed(lengths == blocks, blocks, len(groups) * looks)
+            is_lapse = outcomes.lacks_events(_added(sums[..., is_empty], run), decision, needed)
+            for start, length in zip(np.flatnonzero(begins)[is_lapse], lengths[is_lapse], strict=True):
                 group, block = divmod(int(start), blocks)
                 first, last = int(windows[bounds[block]]), int(windows[bounds[block + length] - 1])
-                found.append(Lapse(columns, groups[group], group_of_cell == group, decision, first, last))
-    yield from (*found, *outcomes.falls(splits, found))
+                cells = group_of_cell == group
+                found.append(Lapse(columns, groups[group], cells, decision, first, last, only_unscored))
+    yield from (*found, *outcomes.falls(splits, found, looks))
 
 
 def without_lapses(tally: Tally, found: Sequence[Lapse]) -> Tally:
@@ -218,8 +237,14 @@ def without_lapses(tally: Tally, found: Sequence[Lapse]) -> Tally:
     is_hidden = np.zeros(len(tally), bool)
     for lapse in found:
         span = slice(*np.searchsorted(tally.window, [lapse.first, lapse.last + 1]))
-        is_hidden[span] |= lapse.cells[tally.cell[span]] & (tally.decision[span] == lapse.decision)
+        is_unseen = lapse.cells[tally.cell[span]] & (tally.decision[span] == lapse.decision)
+        is_hidden[span] |= is_unseen & (tally.bin[span] == UNSCORED) if lapse.only_unscored else is_unseen
     return tally.with_key(LABEL, np.where(is_hidden, UNLABELLED, tally.label)) if found else tally
+
+
+def _needed(is_whole: Bools, blocks: int, tests: float) -> Floats:
+    """The deviate for runs of windows. One that is not the whole log was picked from among all starts and ends."""
+    return np.where(is_whole, needed_deviate(tests), needed_deviate(tests * blocks**2))
 
 
 def _is_crowded(tally: Tally, part: Ints) -> Bools:

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairmon.core.arrays import Bools, Floats, Ints, ratio, root
-from fairmon.core.censoring import BOTH_SIDES as BOTH_SIDES
 from fairmon.core.censoring import OVERRIDES, OutcomeSums
+from fairmon.core.chance import deviate_of, needed_deviate
 from fairmon.core.spec import KNOWN_BY, Spec
-from fairmon.core.tally import LABEL, UNLABELLED, Tally
+from fairmon.core.tally import LABEL, UNLABELLED, UNSCORED, Tally
 
-# Beside `BOTH_SIDES`: some rows have far fewer labels than others; or labels seem to be missing for their outcome.
-UNEVEN, BY_OUTCOME = -2, -3
+# The decisions 0 and 1 stand for outcomes on that side only. Beside them: both sides have outcomes; some rows have far
+# fewer labels than others; or labels seem to be missing for their outcome.
+BOTH_SIDES, UNEVEN, BY_OUTCOME = -1, -2, -3
 ALL_FINAL = 2**31 - 1  # as `Labels.final`, for a log that is taken as it stands
 
 _EVEN = 0.9  # at this ratio of the sides' label coverage, an error rate is off by at most half the default tolerance
@@ -34,14 +35,14 @@ class Labels:
 
     side: int | None  # the only decision that has outcomes, for everyone together
     unseen: Bools  # [cell, decision]: where no outcome can be seen
-    censored: Bools  # [cell, decision]: those of them whose rows the log passes off as negatives
+    censored: Bools  # [scored or unscored, cell, decision]: unseen rows that the log passes off as negatives
     final: int  # the newest window whose labels are all in
     missing_is_negative: bool
 
     @classmethod
     def of(cls, tally: Tally, spec: Spec, final: int = ALL_FINAL) -> "Labels":
         """Learns from `tally`: a whole log, or a monitor's baseline. Each group is judged by itself too."""
-        unseen, censored = np.zeros((2, len(tally.cells), 2), bool)
+        unseen, censored = np.zeros((len(tally.cells), 2), bool), np.zeros((2, len(tally.cells), 2), bool)
         side, missing_is_negative = None, spec.missing_is_negative
         if not (spec.has_labels and spec.has_decision and len(tally)):
             return cls(side, unseen, censored, final, missing_is_negative)
@@ -51,11 +52,12 @@ class Labels:
         if tally.window[-1] > final:
             by_final = OutcomeSums(tally.between(-ALL_FINAL, final), spec, negative_after, one_block)
         for columns in ((), *spec.attributes):
-            group_of_cell = tally.cells_of(columns)[1]
-            sums, (counts, _, _) = (each.by_group(group_of_cell)[..., 0, :] for each in (so_far, by_final))
-            by_events = so_far.side_with_events(sums, _Z_GROUP if columns else _Z_EVERYONE)
-            sides = np.where(by_events >= 0, by_events, labelled_sides(counts))
-            censored |= by_events[group_of_cell, None] == [1, 0]
+            groups, group_of_cell = tally.cells_of(columns)
+            sides = labelled_sides(by_final.by_group(group_of_cell)[0, ..., 0, :])
+            for sums, decision, only_unscored in so_far.searches(group_of_cell):
+                lacks = so_far.lacks_events(sums[..., 0, :], decision, needed_deviate(len(groups)))
+                censored[int(only_unscored) :, :, decision] |= lacks[group_of_cell]
+                sides = sides if only_unscored else np.where(lacks, 1 - decision, sides)
             unseen |= sides[group_of_cell, None] == [1, 0]
             if not columns and sides[0] >= 0:
                 side = int(sides[0])
@@ -71,7 +73,8 @@ class Labels:
         label = tally.label
         if self.missing_is_negative:
             label = np.where((label == UNLABELLED) & (tally.window <= self.final), 0, label)
-        return tally.with_key(LABEL, np.where(self.censored[tally.cell, tally.decision], UNLABELLED, label))
+        is_censored = self.censored[(tally.bin == UNSCORED).astype(np.int8), tally.cell, tally.decision]
+        return tally.with_key(LABEL, np.where(is_censored, UNLABELLED, label))
 
     def final_only(self, tally: Tally) -> Tally:
         """Removes the labels of provisional windows, since those that come first are seldom typical."""
@@ -136,18 +139,7 @@ def _sides(rows: Floats, labelled: Floats, stretch: Floats, z: float) -> Ints:
     return np.select([is_bare[1], is_bare[0], is_uneven], [0, 1, UNEVEN], BOTH_SIDES)
 
 
-def deviate_of(rows: Floats, labelled: Floats) -> Floats:
-    """How far two sets of rows differ in coverage, as a normal deviate: the G-test with Yates's correction.
-
-    Pearson's χ² overstates the evidence where a small set lacks a few labels and the other none.
-    """
-    expected = rows * ratio(labelled.sum(axis=0), rows.sum(axis=0), 0.0)
-    corrected = labelled - np.clip(labelled - expected, -0.5, 0.5)
-    found, due = np.array([corrected, rows - corrected]), np.array([expected, rows - expected])
-    return root(2 * (found * np.log(np.maximum(ratio(found, due, 1.0), 1e-300))).sum(axis=(0, 1)))
-
-
-def checked_by_scores(sides: Ints, sums: Floats, repeats: Floats | float = 1.0) -> Ints:
+def checked_by_scores(sides: Ints, sums: Floats, repeats: Floats | float, least_z: float = _Z_GROUP) -> Ints:
     """`labelled_sides`, corrected where the unlabelled rows' scores show that they are not missing at random.
 
     `sums` is [rows, Σw, Σw·score, Σw·score²; label, decision, window, group]. If labels are lost for their outcome, the
@@ -162,7 +154,7 @@ def checked_by_scores(sides: Ints, sums: Floats, repeats: Floats | float = 1.0) 
     is_one_class &= (~negatives.any(axis=-1) & (positives.sum(axis=-1) >= _LEAST_LACKING))[:, None]
 
     sums = sums * (sides != np.array([1, 0])[:, None, None])  # a side without outcomes tells nothing
-    counts, least = sums[0], _Z_GROUP * root(repeats + np.zeros(sides.shape))
+    counts, least = sums[0], least_z * root(repeats + np.zeros(sides.shape))
     rows, lacking = counts.sum(axis=(0, 1)), counts[UNLABELLED].sum(axis=0)
     base_rate = ratio(counts[1].sum(axis=0), rows - lacking, 0.0)
 

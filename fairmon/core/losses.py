@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from fairmon.core.arrays import Bools, Floats, ratio, root
+from fairmon.core.chance import FALSE_ALARMS, deviate_of, surprise
 from fairmon.core.groups import EVERYONE, MISSING, Attribute
 from fairmon.core.history import FEWEST_ROWS, LATE_POSITIVE, Loss, Rows
-from fairmon.core.labels import deviate_of
 from fairmon.core.phrases import name_of
 from fairmon.core.spec import JOINER, Spec
 from fairmon.core.tally import UNLABELLED, UNSCORED, Tally
@@ -22,7 +22,6 @@ BAD_BAND = "?"  # the group of a number that cannot be read
 UNDECIDED = 2  # beside the decisions 0 and 1, for a rejected row
 BAD_SCORES = ("bad score", "score outside 0 to 1")
 BAD_LABELS = ("bad label", "bad label time", "conflicting labels")
-_FALSE_ALARMS = 1e-3  # about the chance that mess which falls at random is ever called harmful in one log
 _LOPSIDED = 0.1  # an odds ratio. Real populations do differ severalfold, but seldom by an order of magnitude
 _Z_BLANK = 4.0  # each window and each group column is tested
 _TAIL = 0.2  # of the scores, at each end. An unreadable label's class shows in its score
@@ -93,7 +92,7 @@ def harms(accounts: Mapping[int, Rows], spec: Spec, cells: int) -> list[tuple[in
     The more `cells` a log has, the more strata are tested, and the less likely by chance a loss must be.
     """
     windows, worst = list(accounts.items()), dict[tuple[str, str], tuple[float, int, Loss]]()
-    needed = math.log(max(cells * len(windows), 1) / _FALSE_ALARMS)
+    needed = math.log(max(cells * len(windows), 1) / FALSE_ALARMS)
     spans = (4**power for power in range(math.ceil(math.log(max(len(windows), 1), 4)) + 1))
     for span in spans if any(rows.losses for rows in accounts.values()) else ():
         for start in range(0, len(windows), span):
@@ -164,10 +163,3 @@ def _pooled(block: Sequence[tuple[int, Rows]]) -> Iterator[tuple[int, int, Loss]
 def _excess(dropped: Floats | float, total: float, share: Floats | float) -> Floats:
     """How many more rows a stratum lost than it would have at the rate of the rest."""
     return np.asarray(dropped - (total - dropped) * ratio(share, 1 - share, 0.0)) * (np.asarray(share) < 1)
-
-
-def surprise(dropped: float, total: float, share: float) -> float:
-    """−log of Chernoff's bound on the chance that so many of `total` rows fall at random into this share of the log."""
-    share = min(max(share, 1e-9), 1 - 1e-9)
-    sides = (dropped, total * share), (total - dropped, total * (1 - share))
-    return float(sum(found * math.log(found / expected) for found, expected in sides if found > 0))

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from fairmon.core.errors import FairmonError, did_you_mean
 
 Unit = Literal["hour", "day", "week", "month", "quarter", "year"]
+When = str | date | datetime  # as a user gives a time
 MONTHS = {"month": 1, "quarter": 3, "year": 12}
 THURSDAY = 3  # 1970-01-01, in days since Monday
 POOLED = -(2**31)  # stands for the window of rows that are not split by time

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -18,6 +18,7 @@ from fairmon.config.monitor import Config
 from fairmon.config.values import parse_moment
 from fairmon.core.errors import FairmonError, InputError, StoreError
 from fairmon.core.history import History
+from fairmon.core.windows import When
 from fairmon.monitor import failures
 from fairmon.monitor.assess import IN_PREFECT, assess, current_history, stored_alerts
 from fairmon.monitor.deliver import Delivery
@@ -32,7 +33,6 @@ from fairmon.store.series import Series
 
 _WAIT_FOR_OTHER_PASS = 3_600
 _Result = TypeVar("_Result")
-When = str | date | datetime
 Emit = Callable[[Config, OwedEvent], str | None]  # sends an event to Prefect; returns why it failed, or None
 
 

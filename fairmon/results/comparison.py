@@ -106,8 +106,6 @@ class ModelPair:
             rolled_up(tally, self.dataset.attributes, self.spec) for tally in (before, after)
         )
         old, new = (self.withhold(tally, attributes, self.spec, True) for tally in (before, after))
-        for one, other in zip(old, new, strict=True):  # a group may be empty where only one model flags the row
-            one.untold[:] = other.untold[:] = np.maximum(one.untold, other.untold)
         return compare_panels((before, after), seen_alike(old, new, self.labelled_side), self.spec)
 
     def widenings(self, looks: int = 1) -> list[tuple[ChangePanel, dict[str, Estimate]]]:

@@ -9,9 +9,7 @@ from fairmon.core.errors import FairmonError
 from fairmon.core.history import History, Rows
 from fairmon.core.phrases import count_of
 from fairmon.core.tally import Tally
-from fairmon.core.windows import Calendar
-
-When = str | date | datetime
+from fairmon.core.windows import Calendar, When
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,11 +30,12 @@ CREATE TEMP MACRO or_zero(digits) AS COALESCE(TRY_CAST(replace(digits, ',', '.')
 CREATE TEMP MACRO day_epoch(y, m, d) AS epoch(TRY_CAST(
     CASE WHEN length(y) = 4 THEN y WHEN length(y) = 2 THEN IF(y < '70', '20', '19') || y END
     || '-' || month_number(m) || '-' || d AS DATE));
+CREATE TEMP MACRO monday(iso_week) AS try_strptime(replace(iso_week, '-', '') || '-1', '%Gw%V-%u')::DATE;
 CREATE TEMP MACRO first_day(written) AS CASE
     WHEN regexp_full_match(written, '{_QUARTER}')
         THEN written[:4] || '-' || (3 * TRY_CAST(written[-1] AS INT) - 2) || '-01'
     WHEN regexp_full_match(written, '{_ISO_WEEK}')
-        THEN strftime(try_strptime(replace(written, '-', '') || '-1', '%Gw%V-%u'), '%Y-%m-%d')
+        THEN CASE WHEN week(monday(written)) = TRY_CAST(written[-2:] AS INT) THEN monday(written)::VARCHAR END
     WHEN written LIKE '____-__-__/____-__-__' THEN written[:10]
     ELSE regexp_replace(written, '^(?:{_YEAR_AND_MONTH}|{_MONTH_AND_YEAR})$', '\1\6-\2\3\4\5-01') END;
 CREATE TEMP MACRO spelled_epoch(written, day_first) AS list_transform(

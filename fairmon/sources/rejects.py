@@ -13,14 +13,13 @@ from fairmon.core.phrases import name_of
 from fairmon.core.spec import Spec
 from fairmon.core.windows import POOLED
 from fairmon.sources.collect import Reading
-from fairmon.sources.engines.base import Part
+from fairmon.sources.engines.base import HEAD_ROWS, Part
 from fairmon.sources.fields import Joined
 from fairmon.sources.probabilities import BAD_PROBABILITY, OVER_ONE
 from fairmon.sources.query import BAD_COUNT, Query
 from fairmon.sources.values import BLANK, as_id, as_number
 
 _SLIPS = 0.02  # a word in a larger share of the rows is meant
-_SAMPLE = 20_000
 
 
 def is_too_many(rejected: int, read: int, spec: Spec) -> bool:
@@ -79,7 +78,7 @@ def _refuse_another_epoch(query: Query, reading: Reading) -> None:
         return
     written = query.log.select(lambda part: {"written": query.engine.as_text(part.find(time, "the time").sql)})
     is_seconds = f"{query.engine.try_number('written')} BETWEEN 1e9 AND 1e10"
-    if query.engine.fetch(f"SELECT 1 FROM ({written} LIMIT {_SAMPLE}) head WHERE {is_seconds} LIMIT 1"):
+    if query.engine.fetch(f"SELECT 1 FROM ({written} LIMIT {HEAD_ROWS}) head WHERE {is_seconds} LIMIT 1"):
         raise InputError(
             f"{ahead:,} times in {time!r} lie in the future, up to {spec.calendar.label(max(rows))}. If they are "
             f"SAS's seconds from 1960: {compute_advice('time', 'at_time', '{} - 315619200', time)}. "
@@ -271,7 +270,8 @@ def _near_misses(query: Query, joined: Joined, name: str) -> list[str]:
     else:
         other = joined.table.select(lambda part: {"id": as_id(query.engine, part.find(joined.id, "the id"))})
     groups, log = ", ".join(query.groups), query.log.select(query.log_columns)
-    head = f"SELECT log.{joined.per} AS id, {groups} FROM ({log}) log{query.joins(with_labels=False)} LIMIT {_SAMPLE}"
+    joins = query.joins(with_labels=False)
+    head = f"SELECT log.{joined.per} AS id, {groups} FROM ({log}) log{joins} LIMIT {HEAD_ROWS}"
     one_each = ", ".join(f"MIN({alias}) AS {alias}" for alias in query.groups)
     alike = f"""SELECT {one_each}, MIN(CASE WHEN other.id = head.id THEN 0 ELSE 1 END) AS missed
         FROM ({other}) other JOIN ({head}) head ON {loose("other.id")} = {loose("head.id")}

@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from fairmon.sources import values
-from fairmon.sources.engines.base import Part
+from fairmon.sources.engines.base import HEAD_ROWS, Part
 from fairmon.sources.fields import Fields
 
-_SAMPLE = 20_000
+_SAMPLE = 20_000  # rows, whose ids are looked for in the log's head
 _MOST_COLUMNS = 5
 # A name such as `customer_age` is about a person, and is not one's id.
 _IDENTIFIER = re.compile(
@@ -26,7 +26,7 @@ def repeated_id(fields: Fields, source: Any) -> str | None:
         return None
     is_frame = fields.engine.reads_any_date and (hasattr(source, "head") or hasattr(source, "column_names"))
     if is_frame:  # only the columns in use have been handed to the engine
-        source = source.head(_SAMPLE) if hasattr(source, "head") else source.slice(0, _SAMPLE)
+        source = source.head(HEAD_ROWS) if hasattr(source, "head") else source.slice(0, HEAD_ROWS)
     names = _frame_columns(source) if is_frame else [column.name for column in part.columns]
     in_use = {*spec.read_for(spec.named_columns), spec.score, spec.label, spec.decision, spec.time, spec.weight}
     candidates = [name for name in names if _is_identifier(name) and name not in in_use][:_MOST_COLUMNS]
@@ -54,11 +54,14 @@ def _repeats(fields: Fields, part: Part, name: str, groups: list[str]) -> bool:
         return False
     texts = [f"COALESCE({engine.as_text(part.find(group, 'a group').sql)}, '')" for group in groups]
     cell = " || '|' || ".join(texts) or "''"
-    head = f"SELECT {values.as_id(engine, found[0])} AS who, {cell} AS cell FROM {part.relation} LIMIT {_SAMPLE}"
+    who, logged, count = values.as_id(engine, found[0]), "0", "COUNT(*)"
     if name == fields.spec.id and (time := fields.spec.time) and part.has(time):  # copies and shadow scores count once
-        day = f"SUBSTR({engine.as_text(part.find(time, 'the time').sql)}, 1, 10) AS logged"
-        head = f"SELECT DISTINCT * FROM ({head.replace(' AS cell ', f' AS cell, {day} ', 1)}) first_rows"
-    each = f"SELECT COUNT(*) AS n, COUNT(DISTINCT cell) AS cells FROM ({head}) head WHERE who IS NOT NULL GROUP BY who"
+        logged = part.find(time, "the time").sql
+        count = f"COUNT(DISTINCT SUBSTR({engine.as_text('logged')}, 1, 10))"
+    # In monthly snapshots of a loan book, an id returns only after all the others.
+    head = f"SELECT {who} AS who, {cell} AS cell, {logged} AS logged FROM {part.relation} LIMIT {HEAD_ROWS}"
+    first = f"SELECT who FROM (SELECT {who} AS who FROM {part.relation} LIMIT {_SAMPLE}) first_rows"
+    each = f"SELECT {count} AS n, COUNT(DISTINCT cell) AS cells FROM ({head}) head WHERE who IN ({first}) GROUP BY who"
     rows, distinct, recurring, mixed = engine.fetch(
         f"""SELECT SUM(n), COUNT(*), COUNT(CASE WHEN n > 1 THEN 1 END), COUNT(CASE WHEN cells > 1 THEN 1 END)
         FROM ({each}) counted"""

@@ -173,7 +173,9 @@ def seen_alike(before: Sequence[Panel], after: Sequence[Panel], side: int | None
     def alike(own: Panel, other: Panel) -> Panel:
         old, new = own.labelled_side, other.labelled_side
         sides = np.select([old >= 0, new >= 0], [old, new], np.minimum(old, new) if side is None else side)
-        return restrict_to_observed(replace(own, labelled_side=sides), unseen=(sides >= 0) & (old != sides))
+        untold = np.maximum(own.untold, other.untold)  # a group may be empty where only one model flags the row
+        own = replace(own, labelled_side=sides, untold=untold)
+        return restrict_to_observed(own, unseen=(sides >= 0) & (old != sides))
 
     return list(map(alike, before, after)), list(map(alike, after, before))
 

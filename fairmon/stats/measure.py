@@ -130,12 +130,19 @@ def _panel(tally: Tally, attribute: Attribute, spec: Spec, stretch: float, unche
         plain = replace(attribute, estimated=None)
         slices = Slices.of(tally, plain, spec.subject)  # its counts also tell which rows have labels
         panel = _spanning(panel, _measured(slices, tally, plain, spec, stretch))
-    panel.untold[thinned_by_blanks(slices.every.totals[COUNT], attribute, panel.repeats, spec)] = Reason.BLANK_GROUP
-    if attribute.estimated and len(attribute.columns) > 1:
-        panel.untold[confounded(tally, attribute, panel.repeats)] = Reason.CONFOUNDED
+    panel = replace(panel, untold=untold(slices, tally, attribute, spec))
     if unchecked:
         return panel
     return restrict_to_observed(panel, _sides(slices, slices, spec) if slices.with_unscored else None)
+
+
+def untold(slices: Slices, tally: Tally, attribute: Attribute, spec: Spec) -> Ints:
+    """`Panel.untold`. For groups that are known as probabilities, the slices must be the weighted ones."""
+    repeats = slices.every.rows_per_subject
+    reasons = thinned_by_blanks(slices.every.totals[COUNT], attribute, repeats, spec) * np.int8(Reason.BLANK_GROUP)
+    if attribute.estimated and len(attribute.columns) > 1:
+        reasons[confounded(tally, attribute, repeats)] = Reason.CONFOUNDED
+    return np.asarray(reasons)
 
 
 def _spanning(linear: Panel, weighted: Panel) -> Panel:

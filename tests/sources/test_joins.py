@@ -143,6 +143,15 @@ def test_a_few_ids_that_miss_are_bad_input_if_they_are_one_groups(tmp_path):
     assert "44 differ" in " ".join(fairmon.run(config, as_of="2025-03-10").notes)
 
 
+def test_ids_that_begin_to_miss_far_down_the_log_are_bad_input(tmp_path):
+    log = weekly_log(weeks=9, rows=3_000)
+    log["id"] = log.id.map("id-{}".format)
+    log.drop(columns="label").to_parquet(tmp_path / "log.parquet")
+    log.assign(id=log.id.mask(log.index >= 24_000, log.id.str.upper())).to_csv(tmp_path / "labels.csv")
+    with pytest.raises(fairmon.FairmonError, match="3,000 differ"):
+        fairmon.run(write_config(tmp_path, columns=COLUMNS, labels={"source": "labels.csv"}), as_of="2025-03-10")
+
+
 @pytest.mark.parametrize("misspelt", [0, 5])
 def test_labels_with_text_ids_are_read_once(misspelt, tmp_path, monkeypatch):
     log = weekly_log(weeks=9, rows=200)

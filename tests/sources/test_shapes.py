@@ -207,6 +207,12 @@ def test_iso_weeks_are_read_as_their_mondays(spelling):
     assert windows(LOG.assign(time=times.strftime(spelling)), "week") == windows(LOG.assign(time=times), "week")
 
 
+def test_a_week_that_the_year_does_not_have_is_a_bad_time():
+    log = LOG.assign(time=["2025-W53"] + ["2025-W52"] * (len(LOG) - 1))
+    rows = fairmon.audit(log, score="score", label="label", groups="race", time="time").rows
+    assert rows["rejected"] == {"bad time": 1}
+
+
 @pytest.mark.parametrize(("no", "yes", "third"), [(0, 1, 2), ("Denied", "Approved", "Counter offer")])
 def test_a_third_decision_is_refused_with_flags_that_work(tmp_path, no, yes, third):
     log = pd.DataFrame({"race": list("ab") * 400, "the action": [yes] * 364 + [third] * 36 + [no] * 400})

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairmon.checks.data.absences import BY_CHANCE
-from fairmon.checks.findings import ConstantScores, MissingScores, NewGroups, RescaledScores, UnknownMembers
+from fairmon.checks.findings import ConstantScores, MissingScores, NewGroups, RescaledScores
 from fairmon.checks.observations import Observation
 from fairmon.core import grid
 from fairmon.core.arrays import Bools, ratio
+from fairmon.core.chance import surprise
 from fairmon.core.groups import POPULATION
 from fairmon.core.history import History
-from fairmon.core.losses import surprise
-from fairmon.core.reasons import Reason
-from fairmon.core.tally import BIN, Tally
-from fairmon.stats.measure import measure
+from fairmon.core.tally import Tally
 
 SPOIL_A_WINDOW = ("constant_scores", "rescaled_scores")
 _LEAST_OVERLAP = 0.2  # with the baseline's scores. Above it, a change in the scores is left to the drift check
@@ -71,17 +69,6 @@ class Contents:
             yield Observation("data", "new_groups", POPULATION, window)
         elif strangers / rows - margin > 0.5:
             yield _breach(window, NewGroups(self._label(window), float(strangers / rows)))
-
-
-def unknown_members(history: History, tally: Tally) -> dict[int, UnknownMembers]:
-    """The windows in which it is not known which rows are some group's."""
-    panels = measure(tally.with_key(BIN, np.minimum(tally.bin, 0)), history.attributes[1:], history.spec, True)
-    return {
-        int(window): UnknownMembers(panel.attribute.name, Reason(reason).name)
-        for panel in reversed(panels)
-        for window, reason in zip(panel.windows, panel.untold.max(axis=1), strict=True)
-        if reason
-    }
 
 
 def _breach(window: int, finding: MissingScores | ConstantScores | RescaledScores | NewGroups) -> Observation:

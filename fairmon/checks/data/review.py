@@ -1,26 +1,27 @@
 """Runs the data checks over the windows that are new, or over all of them if the past has changed."""
 
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from fairmon.checks.context import Context
 from fairmon.checks.data import stored
 from fairmon.checks.data.absences import Absence, MissingGroups, MissingLabels
-from fairmon.checks.data.contents import SPOIL_A_WINDOW, Contents, unknown_members
+from fairmon.checks.data.contents import SPOIL_A_WINDOW, Contents
 from fairmon.checks.data.pauses import overdue_rows, windows_with_rows
+from fairmon.checks.data.selective import Searched, may_have_blanks, selective_blanks, unseen_outcomes
 from fairmon.checks.findings import BaselineIncomplete
 from fairmon.checks.observations import Observation, OpenBreaches
 from fairmon.config.monitor import Config
 from fairmon.core.digests import digest
-from fairmon.core.groups import MISSING, POPULATION
+from fairmon.core.groups import POPULATION
 from fairmon.core.history import History
 from fairmon.core.progress import track
 from fairmon.core.tally import Tally
 
 _LONGEST_WAIT = timedelta(days=366)  # for a new monitor's baseline to be complete; a later end is taken for a slip
-_CLEAN_WINDOWS = 4  # that end `unknown_members`, since a small one may not show it
+_CLEAN_WINDOWS = 4  # that end an alert on blanks, since a small one may not show them
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Progress:
     breaches: tuple[Observation, ...] = ()
     spoiled: tuple[int, ...] = ()
     spoiled_labels: tuple[int, ...] = ()
-    members_unknown: int | None = None  # the newest window that showed `unknown_members`
+    blanks_shown: Mapping[str, int] = field(default_factory=dict)  # the newest window for each open check on blanks
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class DataMemory:
     checkpoint: Progress = Progress()  # over settled windows only, to go back to when late rows come
     reported: tuple[Observation, ...] = ()  # in breach at the end of the last pass
     newest: int | None = None  # the newest window that had rows then; None until a baseline has been complete
+    searched: Searched = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,9 @@ def review_data(history: History, config: Config, memory: DataMemory) -> DataRev
     pauses = list(overdue_rows(history, seen, config.settle, context.fewest))
     # A group that has lost all its rows has its alert already.
     losses = [each for each in stored.rows_left_out(history) if ("missing_group", each.subject) not in now.open]
-    for observation in (*pauses, *losses, *stored.unseen_outcomes(history), *stored.repeated_rows(history)):
+    searched = unseen_outcomes(history, _basis(history, config, Progress()), memory.searched)
+    unseen = [replace(each, window=history.ended) for span in searched.values() for each in span]
+    for observation in (*pauses, *losses, *unseen, *stored.repeated_rows(history)):
         now.take(observation)
     now.take(stored.store_differs(history))
     now.take(stored.no_validation_set(history))
@@ -89,7 +93,7 @@ def review_data(history: History, config: Config, memory: DataMemory) -> DataRev
         news = [*pauses, *found]
     elif memory.series == history.series:
         cursors = {"no_new_rows": memory.newest} | dict.fromkeys(
-            ("no_new_labels", "unknown_members"), memory.progress.labels
+            ("no_new_labels", "unknown_members", "blank_outcomes"), memory.progress.labels
         )
         news = [each for each in (*pauses, *found) if _is_after(each, cursors.get(each.check, memory.progress.scores))]
     else:
@@ -99,7 +103,7 @@ def review_data(history: History, config: Config, memory: DataMemory) -> DataRev
     with_news = {(each.check, each.subject) for each in news}
     observations = [*(each for each in memory.reported if (each.check, each.subject) in with_news), *news]
     observations += [Observation("data", *key, history.ended) for key in told.open if key not in now.open]
-    memory = DataMemory(history.series, progress, checkpoint, now.all(), seen[-1] if seen else history.ended)
+    memory = DataMemory(history.series, progress, checkpoint, now.all(), seen[-1] if seen else history.ended, searched)
     observations += memory.reported
     return DataReview(memory, observations, True, frozenset(progress.spoiled), frozenset(spoiled_labels))
 
@@ -141,19 +145,17 @@ def _judge_windows(context: Context, past: Progress) -> tuple[Progress, list[Obs
                 spoiled_labels.update(range(breach.since, window + 1))
         progress = replace(progress, labels=windows[-1], absent_positives=labels.runs.absences())
 
-    is_crossed = any(each.estimated and len(each.columns) > 1 for each in history.attributes)
-    if is_crossed or any(MISSING in cell for cell in history.baseline.cells):
-        for run, tally in context.batches(context.after(past.labels, history.final)):
-            unknown = unknown_members(history, tally)
+    if may_have_blanks(history) and (windows := context.after(past.labels, history.final)):
+        shown = dict(past.blanks_shown)
+        for run, tally in context.batches(windows):
+            blanks = selective_blanks(history, tally)
             for window in run:
-                last = window if window in unknown else progress.members_unknown
-                if last is not None and not 0 < window - last < _CLEAN_WINDOWS:
-                    observation = Observation(
-                        "data", "unknown_members", POPULATION, window, unknown.get(window), window
-                    )
-                    found += filter(breaches.take, [observation])
-                progress = replace(progress, members_unknown=last)
-            progress = replace(progress, labels=run[-1])
+                shown |= dict.fromkeys(blanks.get(window, ()), window)
+                over = [check for check, last in shown.items() if window - last >= _CLEAN_WINDOWS]
+                shown = {check: last for check, last in shown.items() if check not in over}
+                found += filter(breaches.take, blanks.get(window, {}).values())
+                found += filter(breaches.take, (Observation("data", check, POPULATION, window) for check in over))
+        progress = replace(progress, labels=windows[-1], blanks_shown=shown)
 
     progress = replace(
         progress, breaches=breaches.all(), spoiled=tuple(sorted(spoiled)), spoiled_labels=tuple(sorted(spoiled_labels))

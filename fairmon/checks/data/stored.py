@@ -1,21 +1,16 @@
 """Checks on the store as it stands, which are judged anew at every pass.
 
-They find windows that differ from the source, missing validation sets, rows or outcomes that were left out,
-and rows that repeat.
+They find windows that differ from the source, missing validation sets, and rows that were left out or repeat.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fairmon.checks.findings import NoValidationSet, RepeatedRows, RowsLeftOut, StoreDiffers, UnseenOutcomes
+from fairmon.checks.findings import NoValidationSet, RepeatedRows, RowsLeftOut, StoreDiffers
 from fairmon.checks.observations import Observation
-from fairmon.core.censoring import lapses
 from fairmon.core.groups import POPULATION
 from fairmon.core.history import FEWEST_ROWS, LATE_POSITIVE, History
 from fairmon.core.losses import harms
-from fairmon.core.spec import JOINER
-
-_RECENT = 32  # the most windows in which outcomes are looked for, so that a pass does not slow as the history grows
 
 
 def store_differs(history: History) -> Observation:
@@ -57,25 +52,6 @@ def rows_left_out(history: History) -> Iterator[Observation]:
         if loss.attribute == found[0][1].attribute:
             subject = (loss.attribute, loss.group) if history.find((loss.attribute, loss.group)) else POPULATION
             yield Observation("data", "rows_left_out", subject, history.ended, RowsLeftOut(loss), since)
-
-
-def unseen_outcomes(history: History) -> Iterator[Observation]:
-    """A breach for each widest group whose newest final rows, on one side of the decision, pass for negatives.
-
-    Where the baseline shows that already, those rows count as unlabelled, and nothing is wrong.
-    """
-    spec = history.spec
-    windows = [window for window, rows in history.rows.items() if window <= history.final and rows.counted]
-    if not (spec.has_labels and spec.has_decision and windows):
-        return
-    recent = next(history.runs_of(windows[-_RECENT:][::-1]))
-    found = [each for each in lapses(history.load(recent[-1], recent[0]), spec) if each.last == recent[0]]
-    for lapse in (each for each in found if each.columns == found[0].columns):
-        values = dict(zip(lapse.columns, lapse.values, strict=True))
-        version = values.pop(spec.version) if spec.version and lapse.columns not in ((), *spec.attributes) else None
-        subject = (JOINER.join(values), JOINER.join(values.values())) if values else POPULATION
-        finding = UnseenOutcomes(lapse.decision, version)
-        yield Observation("data", finding.type, subject, history.ended, finding, lapse.first, version=version)
 
 
 def repeated_rows(history: History) -> Iterator[Observation]:

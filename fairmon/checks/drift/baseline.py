@@ -18,7 +18,7 @@ from fairmon.stats.ranking import TILT_VARIANCE, area_variance
 # from it, and the variance of the latter.
 N_ROWS, N_WEIGHT, EXPECTED, DEVIATION, SAMPLING = range(5)
 
-_LEAST_FALL_IN_COVERAGE = 0.05
+LEAST_FALL_IN_COVERAGE = 0.05
 # However alike the baseline's cells, a new one may differ from them by this much, in a row's standard deviations.
 _NEW_CELL_SPREAD = 0.1
 # How risky its people are is a new group's own affair. How well the model serves them is not.
@@ -103,7 +103,7 @@ class CellBaseline:
         for name in least.keys() & {"ties", "auroc", "decision_accuracy"}:
             least[name] = np.full_like(least[name], min_change)
         if "label_coverage" in least:
-            least["label_coverage"] = np.minimum(_LEAST_FALL_IN_COVERAGE, self.group_rate[:, 0] / 5)
+            least["label_coverage"] = np.minimum(LEAST_FALL_IN_COVERAGE, self.group_rate[:, 0] / 5)
         if "outcomes" in least:  # the part of a label shift that the scores do not follow
             least["outcomes"] = least["outcomes"] * np.minimum(unit["outcomes"] / unit["base_rate"], 1) ** 2
         if feed.context.spec.is_probability and "spread" in least:
