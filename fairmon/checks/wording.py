@@ -142,9 +142,9 @@ def word(finding: findings.Finding, about: About) -> Words:
                 "Labels seem to be empty for one outcome",
                 f"Since the {unit} of {about.since}, in some groups of {attribute}, the rows with no label score like "
                 "one class, and not like the other rows.",
-                ("Figures that need labels are null in each such window. A drift alert may follow from it alone.",),
+                ("Alerts that need labels are held back meanwhile; scores and decisions are still watched.",),
                 "Check the label feed and its join for a kind of outcome that is dropped. If it only comes late, "
-                "lengthen `labels.horizon`.",
+                "lengthen `labels.horizon`. If it is here to stay, move the baseline.",
             )
         case findings.UnknownMembers(attribute, reason):
             return Words(

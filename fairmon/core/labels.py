@@ -139,6 +139,16 @@ def _sides(rows: Floats, labelled: Floats, stretch: Floats, z: float) -> Ints:
     return np.select([is_bare[1], is_bare[0], is_uneven], [0, 1, UNEVEN], BOTH_SIDES)
 
 
+def could_shift_rates(counts: Floats) -> Bools:
+    """Whether the unlabelled rows of `counts`, [label, …], would matter if they all belonged to the rarer class."""
+    return np.asarray(counts[UNLABELLED] >= np.maximum(_LEAST_LACKING, _MATERIAL * counts[:UNLABELLED].min(axis=0)))
+
+
+def on_seen_sides(sums: Floats, sides: Ints) -> Floats:
+    """Sums by […, decision, window, group], with nothing on a side that has no outcomes."""
+    return np.asarray(sums * (sides != np.array([1, 0])[:, None, None]))
+
+
 def checked_by_scores(sides: Ints, sums: Floats, repeats: Floats | float, least_z: float = _Z_GROUP) -> Ints:
     """`labelled_sides`, corrected where the unlabelled rows' scores show that they are not missing at random.
 
@@ -153,7 +163,7 @@ def checked_by_scores(sides: Ints, sums: Floats, repeats: Floats | float, least_
     is_one_class = blank > _MATERIAL * positives  # if every label is positive or empty, that needs no scores
     is_one_class &= (~negatives.any(axis=-1) & (positives.sum(axis=-1) >= _LEAST_LACKING))[:, None]
 
-    sums = sums * (sides != np.array([1, 0])[:, None, None])  # a side without outcomes tells nothing
+    sums = on_seen_sides(sums, sides)
     counts, least = sums[0], least_z * root(repeats + np.zeros(sides.shape))
     rows, lacking = counts.sum(axis=(0, 1)), counts[UNLABELLED].sum(axis=0)
     base_rate = ratio(counts[1].sum(axis=0), rows - lacking, 0.0)

@@ -10,7 +10,7 @@ from fairmon.checks.data import stored
 from fairmon.checks.data.absences import Absence, MissingGroups, MissingLabels
 from fairmon.checks.data.contents import SPOIL_A_WINDOW, Contents
 from fairmon.checks.data.pauses import overdue_rows, windows_with_rows
-from fairmon.checks.data.selective import Searched, may_have_blanks, selective_blanks, unseen_outcomes
+from fairmon.checks.data.selective import Blanks, Searched, may_have_blanks, unseen_outcomes
 from fairmon.checks.findings import BaselineIncomplete
 from fairmon.checks.observations import Observation, OpenBreaches
 from fairmon.config.monitor import Config
@@ -21,7 +21,6 @@ from fairmon.core.progress import track
 from fairmon.core.tally import Tally
 
 _LONGEST_WAIT = timedelta(days=366)  # for a new monitor's baseline to be complete; a later end is taken for a slip
-_CLEAN_WINDOWS = 4  # that end an alert on blanks, since a small one may not show them
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Progress:
     breaches: tuple[Observation, ...] = ()
     spoiled: tuple[int, ...] = ()
     spoiled_labels: tuple[int, ...] = ()
-    blanks_shown: Mapping[str, int] = field(default_factory=dict)  # the newest window for each open check on blanks
+    in_doubt: Mapping[str, int] = field(default_factory=dict)  # as in `Blanks`
 
 
 @dataclass(frozen=True)
@@ -146,16 +145,13 @@ def _judge_windows(context: Context, past: Progress) -> tuple[Progress, list[Obs
         progress = replace(progress, labels=windows[-1], absent_positives=labels.runs.absences())
 
     if may_have_blanks(history) and (windows := context.after(past.labels, history.final)):
-        shown = dict(past.blanks_shown)
+        blanks = Blanks(history, past.in_doubt)
         for run, tally in context.batches(windows):
-            blanks = selective_blanks(history, tally)
-            for window in run:
-                shown |= dict.fromkeys(blanks.get(window, ()), window)
-                over = [check for check, last in shown.items() if window - last >= _CLEAN_WINDOWS]
-                shown = {check: last for check, last in shown.items() if check not in over}
-                found += filter(breaches.take, blanks.get(window, {}).values())
-                found += filter(breaches.take, (Observation("data", check, POPULATION, window) for check in over))
-        progress = replace(progress, labels=windows[-1], blanks_shown=shown)
+            for window, observations in blanks.judge(run, tally):
+                found += filter(breaches.take, observations)
+                if ("blank_outcomes", POPULATION) in breaches.open:
+                    spoiled_labels.add(window)
+        progress = replace(progress, labels=windows[-1], in_doubt=blanks.in_doubt)
 
     progress = replace(
         progress, breaches=breaches.all(), spoiled=tuple(sorted(spoiled)), spoiled_labels=tuple(sorted(spoiled_labels))
@@ -165,8 +161,9 @@ def _judge_windows(context: Context, past: Progress) -> tuple[Progress, list[Obs
 
 def _basis(history: History, config: Config, progress: Progress) -> str:
     """A digest that changes with the settings, the baseline, or the rows of a window that has been judged."""
-    settings = history.series, history.spec.attributes, history.spec.horizon, config.settle, config.min_group_size
-    baseline = history.baseline
+    spec, baseline = history.spec, history.baseline
+    of_log = spec.attributes, spec.horizon, spec.favourable, spec.max_rejected, spec.version
+    settings = history.series, of_log, config.settle, config.min_group_size
     reference = history.baseline_windows or hashlib.sha256(baseline.keys.tobytes() + baseline.count.tobytes()).digest()
     judged = [
         cursor is not None and [item for item in digests.items() if item[0] <= min(cursor, history.ended)]

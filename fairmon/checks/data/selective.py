@@ -1,5 +1,6 @@
 """Outcomes and groups that are missing selectively, so that the rows which have them are no fair sample."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -7,15 +8,15 @@ from itertools import groupby
 import numpy as np
 
 from fairmon.checks.drift.baseline import LEAST_FALL_IN_COVERAGE
-from fairmon.checks.findings import BlankOutcomes, UnknownMembers, UnseenOutcomes
+from fairmon.checks.findings import BlankOutcomes, Finding, UnknownMembers, UnseenOutcomes
 from fairmon.checks.observations import Observation
-from fairmon.core.arrays import Bools
+from fairmon.core.arrays import Bools, Floats, ratio
 from fairmon.core.censoring import lapses
 from fairmon.core.chance import needed_deviate
 from fairmon.core.digests import digest
-from fairmon.core.groups import MISSING, POPULATION
+from fairmon.core.groups import MISSING, POPULATION, Attribute
 from fairmon.core.history import History
-from fairmon.core.labels import BY_OUTCOME, checked_by_scores, labelled_sides
+from fairmon.core.labels import BY_OUTCOME, checked_by_scores, could_shift_rates, labelled_sides, on_seen_sides
 from fairmon.core.reasons import Reason
 from fairmon.core.spec import JOINER
 from fairmon.core.tally import BIN, UNLABELLED, Tally
@@ -23,6 +24,7 @@ from fairmon.stats.measure import untold
 from fairmon.stats.slices import COUNT, SCORE, SQUARE, WEIGHT, Slices
 
 _SPAN = 32  # windows that are searched together, so that a pass does not slow as the history grows
+_CLEAN_WINDOWS = 4  # that end an alert on blanks, since a small one may not show them
 
 Searched = Mapping[str, tuple[Observation, ...]]  # each span's breaches, under a digest of all that they rest on
 
@@ -61,36 +63,67 @@ def _lapses_in(history: History, windows: Sequence[int]) -> Iterator[Observation
 
 
 def may_have_blanks(history: History) -> bool:
-    """Whether `selective_blanks` could find anything in the final windows."""
+    """Whether `Blanks` could find anything in the final windows."""
     is_crossed = any(each.estimated and len(each.columns) > 1 for each in history.attributes)
     lacks_labels = any(rows.unlabelled and rows.labelled for w, rows in history.rows.items() if w <= history.final)
     return is_crossed or lacks_labels or any(MISSING in cell for cell in history.baseline.cells)
 
 
-def selective_blanks(history: History, tally: Tally) -> dict[int, dict[str, Observation]]:
-    """For each window, by check, the breaches that it shows by itself. The first attribute to show one is named."""
-    found: dict[int, dict[str, Observation]] = {}
-    tally, spec = tally.with_key(BIN, np.minimum(tally.bin, 0)), history.spec  # only the totals are needed
+class Blanks:
+    """The checks `unknown_members` and `blank_outcomes`, which judge each final window by itself.
 
-    def add(window: int, finding: UnknownMembers | BlankOutcomes) -> None:
-        breach = Observation("data", finding.type, POPULATION, window, finding, since=window)
-        found.setdefault(window, {}).setdefault(finding.type, breach)
+    Labels that the baseline lacks too are no news, and a large fall in their coverage is left to `label_coverage`.
+    `in_doubt` has, for each open one, the newest window that gave it cause to stay open.
+    """
 
-    for attribute in history.attributes[1:]:
-        slices = Slices.of(tally, replace(attribute, estimated=None), spec.subject)
-        reasons = untold(slices, tally, attribute, spec).max(axis=1)
-        for window, reason in zip(slices.windows[reasons > 0].tolist(), reasons[reasons > 0], strict=True):
-            add(window, UnknownMembers(attribute.name, Reason(reason).name))
-        is_lost = _lost_by_outcome(slices, needed_deviate(len(attribute.values) * spec.calendar.per_year))
-        for window in slices.windows[is_lost.any(axis=1)].tolist():
-            add(window, BlankOutcomes(attribute.name))
-    return found
+    def __init__(self, history: History, in_doubt: Mapping[str, int]) -> None:
+        self._spec, self._attributes, self.in_doubt = history.spec, history.attributes[1:], dict(in_doubt)
+        baseline = _without_bins(history.baseline).pooled()
+        self._usual = [self._lost(self._slices(baseline, each), looks=1) for each in self._attributes]
+
+    def judge(self, windows: Sequence[int], tally: Tally) -> Iterator[tuple[int, list[Observation]]]:
+        findings, has_more_blanks = self._findings(_without_bins(tally))
+        for window in windows:
+            found = findings.get(window, {})
+            self.in_doubt |= dict.fromkeys(found, window)
+            if window in has_more_blanks and "blank_outcomes" in self.in_doubt:
+                self.in_doubt["blank_outcomes"] = window
+            over = [check for check, last in self.in_doubt.items() if window - last >= _CLEAN_WINDOWS]
+            self.in_doubt = {check: last for check, last in self.in_doubt.items() if check not in over}
+            checks = (*found, *over)
+            yield window, [Observation("data", check, POPULATION, window, found.get(check), window) for check in checks]
+
+    def _findings(self, tally: Tally) -> tuple[dict[int, dict[str, Finding]], set[int]]:
+        """Each window's findings by check; and the windows that lack over twice the usual share of labels."""
+        found, has_more_blanks = defaultdict[int, dict[str, Finding]](dict), set[int]()
+        for attribute, (was_lost, usual) in zip(self._attributes, self._usual, strict=True):
+            slices = self._slices(tally, attribute)
+            windows, reasons = slices.windows, untold(slices, tally, attribute, self._spec).max(axis=1)
+            for window, reason in zip(windows[reasons > 0].tolist(), reasons[reasons > 0], strict=True):
+                found[window].setdefault("unknown_members", UnknownMembers(attribute.name, Reason(reason).name))
+            is_lost, counts = self._lost(slices, self._spec.calendar.per_year)
+            is_slight = _empty_share(counts) - _empty_share(usual.sum(axis=1)) < LEAST_FALL_IN_COVERAGE
+            for window in windows[(is_lost & ~was_lost.any(axis=0) & is_slight).any(axis=1)].tolist():
+                found[window].setdefault("blank_outcomes", BlankOutcomes(attribute.name))
+            has_doubled = _empty_share(counts.sum(axis=2)) > 2 * _empty_share(usual.sum(axis=(1, 2)))
+            has_more_blanks.update(windows[has_doubled & could_shift_rates(counts).any(axis=1)].tolist())
+        return found, has_more_blanks
+
+    def _slices(self, tally: Tally, attribute: Attribute) -> Slices:
+        return Slices.of(tally, replace(attribute, estimated=None), self._spec.subject)
+
+    def _lost(self, slices: Slices, looks: float) -> tuple[Bools, Floats]:
+        """Where labels are empty for their outcome, and the rows that could have one, as [label, window, group]."""
+        counts, repeats = slices.every.totals[COUNT], slices.every.rows_per_subject
+        sides, z = labelled_sides(counts, repeats), needed_deviate(slices.shape[1] * looks)
+        checked = checked_by_scores(sides, slices.totals[[COUNT, WEIGHT, SCORE, SQUARE]], repeats, z)
+        return checked == BY_OUTCOME, on_seen_sides(counts, sides).sum(axis=1)
 
 
-def _lost_by_outcome(slices: Slices, z: float) -> Bools:
-    """[window, group]: where labels are empty for their outcome, and too few of them for `label_coverage` to tell."""
-    counts, repeats = slices.every.totals[COUNT], slices.every.rows_per_subject
-    sides = labelled_sides(counts, repeats)
-    seen = (counts * (sides != np.array([1, 0])[:, None, None])).sum(axis=1)
-    sides = checked_by_scores(sides, slices.totals[[COUNT, WEIGHT, SCORE, SQUARE]], repeats, z)
-    return np.asarray((sides == BY_OUTCOME) & (seen[UNLABELLED] < LEAST_FALL_IN_COVERAGE * seen.sum(axis=0)))
+def _without_bins(tally: Tally) -> Tally:
+    """Only the totals are needed, and they are then much quicker to sum."""
+    return tally.with_key(BIN, np.minimum(tally.bin, 0))
+
+
+def _empty_share(counts: Floats) -> Floats:
+    return ratio(counts[UNLABELLED], counts.sum(axis=0), 0.0)
