@@ -50,6 +50,7 @@ class Case:
     has_label_table: bool
     has_label_time: bool
     missing: str = "unknown"
+    is_ambiguous: bool = False  # whether another truth would give the same log, so that null or an alert is right too
     gone: dict = field(default_factory=dict)  # the ids that the last pass no longer finds in the log, or the labels
 
     def spoil(self, column, rows):
@@ -71,18 +72,15 @@ def unreadable_labels(case):
 
 
 def decided_by_rule(case):
-    """If the rule turns away negatives only, the log is the same as when their outcomes are unseen."""
     case.has_decision = True
     case.truth.loc[case.hit, ["score", "decision"]] = np.nan, 1
     case.log.loc[case.hit, ["score", "decision"]] = "", "1"
-    if case.which == "label == 0":
-        case.truth["is_seen"] = ~case.hit
+    case.is_ambiguous = case.which == "label == 0"  # `unseen_by_rule` gives the same log
 
 
 def unseen_by_rule(case):
     decided_by_rule(case)
     case.labels.loc[case.hit, "label"] = "0"
-    case.truth["is_seen"] = ~case.hit
 
 
 def copies(case):
@@ -105,6 +103,7 @@ def conflicts(case):
 def shadow_model(case):
     shadow = case.truth[case.hit].assign(version="shadow", score=lambda rows: np.sqrt(rows.score).round(6))
     shadow["decision"] = (shadow.score >= 0.3).astype(int)
+    case.is_ambiguous = case.which == "label == 0"  # so it would look if the shadow's labels kept a default of 0
     case.truth, case.log = pd.concat([case.truth, shadow]), pd.concat([case.log, _as_logged(shadow)])
 
 
@@ -140,6 +139,11 @@ def selective_labels(case):
     case.story += f", written as {written!r}"
 
 
+def stalled_labels(case):
+    """In the later weeks, the labels keep their default of 0."""
+    case.labels.loc[case.hit & (case.truth.time >= START + (BASELINE + 1) * WEEK), "label"] = "0"
+
+
 def events_only(case):
     case.has_label_table, case.missing = True, "negative"
     case.spoil("label", case.hit & (case.truth.label == 1))
@@ -165,13 +169,13 @@ def one_erased(case):
 
 LOSSLESS = (decided_by_rule, copies, corrections, shadow_model, late_negatives, events_before)
 HARMLESS = (bad_at_random, one_erased)
-IN_AUDITS = (bad_values, unreadable_labels, decided_by_rule, empty_labels, selective_labels, bad_at_random)
+SPOILED = (bad_values, unreadable_labels, empty_labels, selective_labels, unseen_by_rule)
+IN_AUDITS = (*SPOILED, decided_by_rule, bad_at_random)
 IN_MONITORS = (
-    *IN_AUDITS[:2],
-    *IN_AUDITS[3:5],
+    *SPOILED,
     *LOSSLESS,
     *HARMLESS,
-    *(conflicts, late_labels, events_only, lost_rows, lost_labels),
+    *(conflicts, late_labels, events_only, stalled_labels, lost_rows, lost_labels),
 )
 KINDS = [(mess, False) for mess in IN_AUDITS] + [(mess, True) for mess in IN_MONITORS]
 
@@ -192,11 +196,10 @@ def make_case(seed):
     who = random.choice(["race == 'C'", "race == 'C'", "race == 'B'", "version == 'v2'", "id >= 0"])
     which = random.choice(["label == 1", "label == 1", "label == 0", "decision == 1", "decision == 0", "id >= 0"])
     share, since = random.choice([0.3, 0.7, 1.0]), random.choice([0, 0, BASELINE + 1])
-    if mess is decided_by_rule:  # a rule that begins, or takes all of a group, is news
+    if mess in (decided_by_rule, unseen_by_rule):  # a rule that begins, or takes all of a group, is news
         share, since = share / 2, 0
-        mess = unseen_by_rule if which == "id >= 0" and random.random() < 0.5 else mess
-    if mess is selective_labels:  # a decline hides the outcome, whichever it is
-        which, share = "id >= 0", 1.0
+    if mess in (selective_labels, unseen_by_rule, stalled_labels):  # these hide the outcome, whichever it is
+        which, share = "id >= 0", share if mess is unseen_by_rule else 1.0
     hit = truth.eval(f"{who} and {which}") & (random.random(size) < share) & (truth.time >= START + since * WEEK)
     story = f"{'monitor' if is_monitor else 'audit'}, {mess.__name__}: {share:.0%} of {who} and {which} from {since}"
     case = Case(random, is_monitor, truth, _as_logged(truth), labels, hit, which, story, *(random.random(3) < 0.5))
@@ -309,7 +312,7 @@ def judge(seed, folder):
         ending = "alerted" if faults else "right or null"
     except fairmon.FairmonError as error:
         metrics, faults, ending = [], [str(error)], "refused"
-    is_lossless = mess in LOSSLESS and case.truth.is_seen.all()
+    is_lossless = mess in LOSSLESS and not case.is_ambiguous
     is_needless = faults and (is_lossless or mess in HARMLESS)
     assert not is_needless, f"seed {seed}, {case.story}: needlessly {ending}: {faults}"
     wrong = [] if faults else list(wrong_figures(case, metrics, is_lossless))

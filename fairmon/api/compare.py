@@ -111,7 +111,11 @@ def _compare_scores(data: Any, old: Spec, new: Spec) -> ModelPair:
         splits = ((), *old.attributes, old.named_columns)
         if before.spec.deals_by_value and any(has_clumps(before.pooled, columns) for columns in splits):
             before = Dataset.read(data, replace(old, paired_scores=names))
-        after = Dataset.read(data, replace(new, paired_scores=names, deals_by_value=before.spec.deals_by_value))
+        # Both scores must be judged on the same labels, whichever's decisions hid some outcomes.
+        new = replace(new, paired_scores=names, deals_by_value=before.spec.deals_by_value)
+        after = Dataset.read(data, new, before if before.is_censored else None)
+        if after.is_censored and not before.is_censored:
+            before = Dataset.read(data, replace(old, paired_scores=names, deals_by_value=new.deals_by_value), after)
     except InputError as error:
         # A row needs both scores, so the message may blame the wrong one. Read alone, each tells its own fault.
         for spec in (old, new) if error.check == "too_many_rejects" else ():

@@ -100,7 +100,7 @@ class RowsLeftOut:
 
 @dataclass(frozen=True)
 class UnseenOutcomes:
-    decision: int  # whose rows have no positives
+    decision: int | None  # whose rows lack positives; None if all do
     version: str | None = None  # if it is only this version's
     type: Literal["unseen_outcomes"] = "unseen_outcomes"
 

@@ -129,13 +129,14 @@ def word(finding: findings.Finding, about: About) -> Words:
                 "them out with `where`, or raise `max_rejected`.",
             )
         case findings.UnseenOutcomes(decision, version):
+            which = f"rows of {who}{f' under {version}' if version else ''}"
+            which += "" if decision is None else f" with a {('negative', 'positive')[decision]} decision"
             return Words(
                 f"Outcomes seem to go unseen for {who}",
-                f"From the {unit} of {about.since}, some rows of {who}{f' under {version}' if version else ''} with a "
-                f"{('negative', 'positive')[decision]} decision have far too few positives to have been followed up.",
+                f"From the {unit} of {about.since}, some {which} have far too few positives to have been followed up.",
                 ("They count as negatives on the dashboards, so base rates, error rates and AUROC are wrong there.",),
-                "Check the label feed. If these rows can have no outcome, leave their labels empty or, if none has a "
-                "positive, move the baseline onto these windows. If it is over, move the baseline past them.",
+                "Check the label feed and its join, and that `labels.horizon` is long enough. If these rows can have "
+                "no outcome, empty their labels and run with `--restate`. If it is over, move the baseline past them.",
             )
         case findings.BlankOutcomes(attribute):
             return Words(

@@ -1,161 +1,280 @@
 """Finds rows that were never followed up, but are written as negatives.
 
-Label coverage cannot show them, since every row has a label. What shows them is that one side of the decision has far
-fewer positives than the other side and the scores imply.
+Label coverage cannot show them, since every row has a label. What shows them is that they have far fewer positives than
+the other rows and the scores imply.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from fairmon.core.arrays import Bools, Floats, Ints, numbered, ratio, root
-from fairmon.core.chance import deviate_of, needed_deviate
+from fairmon.core.chance import needed_deviate, surprise_at, z_of_difference
 from fairmon.core.spec import BLOCK, BLOCKS, Spec
 from fairmon.core.tally import LABEL, UNLABELLED, UNSCORED, Tally
 
 # A few declined rows do get an outcome, when someone overrides the model. They are no sample of the rest.
 OVERRIDES = 0.2
+_LOWEST_EBB = 0.2  # of its usual level, to which a real rate may sink: in a season, or among those whom a rule clears
 _LEAST_FALL = np.log(4 / 3)  # in log odds. A large log shows the slightest bump in a model's scores
-# Shares of the smaller side's rows, on each side of the cut-off. The scores' rise across a wide span hides a slight
+# Shares of the smaller side's rows, on each side of the cut-off. The scores' rise across a wide band hides a slight
 # fall, and a narrow one needs many rows.
-_NEAR = (1 / 4, 1 / 16)
+_BANDS = (1 / 4, 1 / 16)
 _MOST_BLOCKS, _MOST_SUMS = 64, 100_000  # of windows, and of blocks times cells: they bound the time and memory
+
+ROWS, _WEIGHT, _SCORE = range(3)  # the sums
+
+
+class Side(NamedTuple):
+    """The rows with one decision, or with either. A rule's rows have no score, and can go unseen by themselves."""
+
+    decision: int | None
+    by_rule: bool = False
+
+    def holds(self, tally: Tally) -> Bools:
+        is_decided_so = np.ones(len(tally), bool) if self.decision is None else tally.decision == self.decision
+        return np.asarray(is_decided_so & (tally.bin == UNSCORED) if self.by_rule else is_decided_so)
+
+
+@dataclass(frozen=True, eq=False)
+class Lapse:
+    """A run of windows in which some rows are written as negatives."""
+
+    columns: tuple[str, ...]  # a group's or the version's; none for everyone
+    values: tuple[str, ...]
+    cells: Bools
+    side: Side
+    first: int
+    last: int
+
+
+def lapses(tally: Tally, spec: Spec, looks: float = 1) -> list[Lapse]:
+    """Where some rows have no positives, or too few. Of the former, the widest groups come first.
+
+    The tally must hold only windows whose labels are final. More evidence is needed if this is one of many `looks`.
+    """
+    if not (spec.has_labels and len(tally)):
+        return []
+    blocks = min(_MOST_BLOCKS, _MOST_SUMS * (BLOCKS if spec.subject else 1) // len(tally.cells))
+    outcomes = OutcomeSums(tally, spec, int(tally.window[-1]), blocks)
+    splits = [each for each in spec.splits if set(each) <= set(tally.columns)]
+    found = [lapse for columns in splits for lapse in outcomes.empty_runs(columns, looks)]
+    return [*found, *outcomes.falls(splits, found, looks)] if spec.has_decision else found
+
+
+def without_lapses(tally: Tally, found: Sequence[Lapse]) -> Tally:
+    """The tally with those rows unlabelled."""
+    is_hidden = np.zeros(len(tally), bool)
+    for lapse in found:
+        entries = slice(*np.searchsorted(tally.window, [lapse.first, lapse.last + 1]))
+        is_hidden[entries] |= lapse.cells[tally.cell[entries]] & lapse.side.holds(tally.select(entries))
+    return tally.with_key(LABEL, np.where(is_hidden, UNLABELLED, tally.label)) if found else tally
 
 
 class OutcomeSums:
-    """A tally's rows by label, decision, block of windows and cell, with the test for missing positives.
+    """A tally's sums in up to so many `blocks` of windows, with the tests for missing positives.
 
-    A row with no label counts as a negative in the windows after `negative_after`. `starts` has the first window of
-    each block.
+    They are [scored or unscored, sum, label, decision, …]. A row with no label counts as a negative in the windows
+    after `negative_after`.
     """
 
-    def __init__(self, tally: Tally, spec: Spec, negative_after: int, starts: Ints) -> None:
-        self._tally, self._spec, self._starts = tally, spec, starts
+    def __init__(self, tally: Tally, spec: Spec, negative_after: int, blocks: int = 1) -> None:
+        self._tally, self._spec, windows = tally, spec, tally.windows
+        self._blocks = blocks = max(min(blocks, len(windows)), 1)
+        bounds = np.arange(blocks + 1) * len(windows) // blocks
+        self._firsts, self._lasts = (windows[each] if len(windows) else each for each in (bounds[:-1], bounds[1:] - 1))
         cells, self._cell = tally.cells_of([name for name in tally.columns if name != BLOCK])
-        size = len(starts) * len(cells)
-        sums = np.zeros((4, 6 * size))  # the rows; and of those with a score, their weight, scores and number
+        size = blocks * len(cells)
+        sums = np.zeros((3, 12 * size))
         for chunk in tally.chunks():
             label = np.where((chunk.label == UNLABELLED) & (chunk.window > negative_after), 0, chunk.label)
-            place = (label * 2 + chunk.decision) * size + self._cell[chunk.cell]
-            if len(starts) > 1:
-                place += np.repeat(np.arange(len(starts)), _lengths(chunk, starts)) * len(cells)
-            is_scored = chunk.bin != UNSCORED
-            columns = (chunk.count, chunk.weight * is_scored, chunk.score_sum, chunk.count * is_scored)
-            sums += [np.bincount(place, column, 6 * size) for column in columns]
-        self._sums = sums.reshape(4, 3, 2, len(starts), len(cells))
+            place = ((chunk.bin == UNSCORED) * 6 + label * 2 + chunk.decision) * size + self._cell[chunk.cell]
+            if blocks > 1:
+                place += self._block_of(chunk) * len(cells)
+            sums += [np.bincount(place, column, 12 * size) for column in (chunk.count, chunk.weight, chunk.score_sum)]
+        self._sums = sums.reshape(3, 2, 3, 2, blocks, len(cells)).swapaxes(0, 1)
 
-        weight, score = self._sums[1:3, :UNLABELLED].sum(axis=(1, 3, 4))
+        _, weight, score = self._sums[0, :, :UNLABELLED].sum(axis=(1, 3, 4))
         means = ratio(score, weight)
         self._refusal = int(spec.favourable != "positive")
         self._risky = int(means[1] > means[0]) if np.isfinite(means).all() and means[0] != means[1] else self._refusal
+        self._safe = 1 - self._risky
+        self.sides = [Side(decision) for decision in (0, 1) if spec.has_decision]
+        self.sides += [Side(decision, by_rule=True) for decision in (0, 1) if self._sums[1, ROWS, :, decision].any()]
 
     def by_group(self, group_of_cell: Ints) -> Floats:
-        """[sum, label, decision, block, group]"""
+        """The sums by […, block, group]."""
         group = np.zeros(self._sums.shape[-1], np.int64)
         group[self._cell] = group_of_cell
         return _added(self._sums, group)
 
-    def searches(self, group_of_cell: Ints) -> Iterator[tuple[Floats, int, bool]]:
-        """Each search for missing positives: its sums, the decision that may lack them, and if only its unscored rows.
+    def affected(self, cells: Bools, columns: tuple[str, ...]) -> Bools:
+        """These cells of some groups of `columns`, and any that share their rows, as groups that are estimated do."""
+        if self._spec.estimated not in columns:
+            return cells
+        _, stratum = self._tally.cells_of([name for name in columns if name != self._spec.estimated])
+        return np.asarray(np.bincount(stratum, cells)[stratum] > 0)
 
-        Those whom a rule turns away may go unseen while the model's are followed up, so the two are tested apart.
-        """
-        sums, risky = self.by_group(group_of_cell), self._risky
-        by_model, by_rule = sums[:3].copy(), sums[:3].copy()
-        by_model[0, :, risky] = sums[3, :, risky]
-        by_rule[:, :, risky] -= by_model[:, :, risky]
-        yield from ((by_model, decision, False) for decision in (0, 1))
-        if by_rule[0, :, risky].any():
-            yield by_rule, risky, True
+    def lacks_events(self, sums: Floats, side: Side, z: Floats | float) -> Bools:
+        """For each set of rows on the last axis, whether this side lacks positives, beyond the normal deviate `z`."""
+        scored, unscored = sums[:, :, :UNLABELLED]
+        if side.decision == self._risky:
+            return self._riskier_lacks(scored, unscored, side.by_rule, z)
+        if not side.by_rule:
+            return self._safer_lacks(scored, unscored) > surprise_at(z)
+        own, rest = unscored[ROWS, :, self._safe], scored[ROWS, :, self._safe]
+        return np.asarray((own[1] == 0) & (self._surprise_of_none(own[0], rest.sum(axis=0), rest[1]) > surprise_at(z)))
 
-    def lacks_events(self, sums: Floats, decision: int, z: Floats | float) -> Bools:
-        """For each set of rows, whether those with this decision lack positives, beyond the normal deviate `z`.
-
-        `sums` is [sum, label, decision, set].
-        """
-        spec, risky, safe = self._spec, self._risky, 1 - self._risky
-        counts, weight, score = sums[:, :UNLABELLED]
-        rows, events = counts.sum(axis=0) / self._repeats, counts[1] / self._repeats
-        is_mixed = (counts > 0).all(axis=0)  # [decision, set]
-        least = z**2 / 2 + np.log(z * np.sqrt(2 * np.pi))  # −log of that chance, by Mills's ratio
-
-        # The riskier side has at least the other's rate of positives, unless the scores rank backwards or not at all.
-        expected = ratio(events[safe], rows[safe], 0.0) * rows[risky]
-        class_means = ratio(score[:, safe], weight[:, safe])
-        ranks_forward = class_means[1] > class_means[0] + 1e-9
+    def _riskier_lacks(self, scored: Floats, unscored: Floats, by_rule: bool, z: Floats | float) -> Bools:
+        """The riskier side has at least the other's rate of positives, if the scores rank the right way."""
+        spec, risky, safe = self._spec, self._risky, self._safe
+        sides = np.stack([(unscored if by_rule else scored)[:, :, risky], (scored + unscored)[:, :, safe]], axis=2)
+        rows, events = sides[ROWS].sum(axis=0) / self._repeats, sides[ROWS, 1] / self._repeats
+        rates = ratio(sides[_WEIGHT, 1], sides[_WEIGHT].sum(axis=0))
+        ranks_forward = _ranks_forward(scored[:, :, safe])
         is_events_only = spec.missing_is_negative and not spec.has_scores
-        allowed = np.where(ranks_forward, 0.5, OVERRIDES * is_events_only) * expected
-        lacks_risky = (events[risky] <= allowed) & (deviate_of(rows, events) > z) & is_mixed[safe]
+        allowed = OVERRIDES if by_rule else np.where(ranks_forward, 0.5, OVERRIDES * is_events_only)
+        lacks = (rates[0] <= allowed * rates[1]) & (z_of_difference(rows, events) > z) & sides[ROWS, :, 1].all(axis=0)
+        if spec.is_probability and not by_rule:
+            surprise = -rows[0] * np.log1p(-np.clip(_predicted_rates(scored)[risky], 0.0, 0.9))  # of no positive at all
+            lacks |= (events[0] == 0) & (surprise > surprise_at(z)) & ranks_forward
+        return np.asarray(lacks)
 
+    def _safer_lacks(self, scored: Floats, unscored: Floats) -> Floats:
+        """−log of the chance of no positive on the safer side, if it has none. A few are what a good model gives."""
+        spec, risky, safe = self._spec, self._risky, self._safe
+        counts = (scored + unscored)[ROWS] / self._repeats
         if spec.is_probability:
-            mean_score = ratio(score.sum(axis=0), weight.sum(axis=0), 0.0)
-            # Each side should have the rate that its scores predict, less any shortfall that the other side shows.
-            rates = mean_score * np.minimum(ratio(events, mean_score * rows, 0.0), 1.0)[::-1]
-            missed = rates[safe] * rows[safe]
-            surprise = -rows[risky] * np.log1p(-np.clip(rates[risky], 0.0, 0.9))  # binomial, of no positive at all
-            lacks_risky |= (events[risky] == 0) & (surprise > least) & ranks_forward
+            missed = _predicted_rates(scored)[safe] * counts[0, safe]
         else:  # as if the decision caught three positives in four
             is_refused = spec.favourable is not None and safe == self._refusal
-            missed = events[risky] / 3 * (spec.missing_is_negative or is_refused)
-        if decision == risky:
-            return np.asarray(lacks_risky)
-        # Few positives on the safer side are what a good model gives, so there only none at all counts.
-        missed = np.minimum(missed, events[risky]) * ((events[safe] == 0) & (rows[safe] > 0) & is_mixed[risky])
-        if (missed > least).any() and not spec.missing_is_negative:
-            missed = missed * self._falloff
-        return np.asarray(missed > least)
+            missed = counts[1, risky] / 3 * (spec.missing_is_negative or is_refused)
+        is_empty = (counts[1, safe] == 0) & (counts[0, safe] > 0) & counts[:, risky].all(axis=0)
+        missed = np.minimum(missed, counts[1, risky]) * is_empty
+        return np.asarray(missed * self._falloff if missed.max() > 1 and not spec.missing_is_negative else missed)
 
-    def falls(self, splits: Sequence[tuple[str, ...]], found: Sequence["Lapse"], looks: float) -> Iterator["Lapse"]:
+    def _surprise_of_none(self, exposure: Floats, of_rest: Floats, events: Floats) -> Floats:
+        """−log of the chance that all the `events` fall among the rest, even with the rate at its lowest ebb."""
+        return np.asarray(events / self._repeats * np.log1p(_LOWEST_EBB * ratio(exposure, of_rest, 0.0)))
+
+    def empty_runs(self, columns: tuple[str, ...], looks: float) -> Iterator[Lapse]:
+        """The runs of blocks in which a side of some group of `columns`, or all of it, has no positive and should."""
+        (groups, group_of_cell), blocks = self._tally.cells_of(columns), self._blocks
+        sums = self.by_group(group_of_cell).swapaxes(-1, -2).reshape(2, 3, 3, 2, -1)  # each group's blocks in turn
+        for side in (Side(None), *self.sides):
+            is_empty = self._events(sums, side) == 0
+            begins = is_empty & ((np.arange(len(is_empty)) % blocks == 0) | ~np.roll(is_empty, 1))
+            if not begins.any():
+                continue
+            run = np.cumsum(begins)[is_empty] - 1
+            (group, start), length = np.divmod(np.flatnonzero(begins), blocks), np.bincount(run)
+            of_runs, z = _added(sums[..., is_empty], run), self._needed(length, len(groups) * looks)
+            if side.decision is None:
+                is_lapse = self._all_lack(of_runs, columns, group_of_cell, group) > surprise_at(z)
+            else:
+                is_lapse = self.lacks_events(of_runs, side, z)
+            for at in np.flatnonzero(is_lapse):
+                cells = self.affected(group_of_cell == group[at], columns)
+                yield Lapse(columns, groups[group[at]], cells, side, *self._windows(start[at], length[at]))
+
+    def _events(self, sums: Floats, side: Side) -> Floats:
+        """The positives by which a side is judged."""
+        scored, unscored = sums[:, ROWS, 1]
+        if side.decision is None:
+            return np.asarray((scored + unscored).sum(axis=0))
+        events = unscored if side.by_rule else scored if side.decision == self._risky else scored + unscored
+        return np.asarray(events[side.decision])
+
+    def _all_lack(self, of_runs: Floats, columns: tuple[str, ...], group_of_cell: Ints, group: Ints) -> Floats:
+        """`_surprise_of_none` for each run of a `group`, against that group's other windows and versions."""
+        _, whole_of_cell = self._tally.cells_of([name for name in columns if name != self._spec.version])
+        whole_of_group = np.zeros(group_of_cell.max() + 1, np.int64)
+        whole_of_group[group_of_cell] = whole_of_cell
+        wholes = self.by_group(whole_of_cell).sum(axis=-2)[..., whole_of_group[group]]
+        exposure = _SCORE if self._spec.is_probability else _WEIGHT
+        own, whole = (each[:, exposure, :UNLABELLED].sum(axis=(0, 1, 2)) for each in (of_runs, wholes))
+        return self._surprise_of_none(own, whole - own, self._events(wholes, Side(None)))
+
+    def falls(self, splits: Sequence[tuple[str, ...]], found: Sequence[Lapse], looks: float) -> Iterator[Lapse]:
         """Where only some of the riskier side are followed up: the odds of a positive fall at the cut-off.
 
         The clearest fall is taken first, and then the other rows are searched again, so that one group's is not laid to
         all. So the lapses that are `found` already are left out too.
         """
-        spans = [without_lapses(self._near_cut_off(share), found) for share in _NEAR]
-        while True:
-            tried = (self._clearest_fall(near, columns, looks) for near in spans for columns in splits)
+        bands = [without_lapses(self._near_cut_off(share), found) for share in _BANDS]
+        while True:  # each turn takes the labels of some of the bands' rows
+            tried = (self._clearest_fall(band, columns, looks) for band in bands for columns in splits)
             excess, lapse = max(tried, key=lambda each: each[0])
             if excess <= 0:
                 return
             yield lapse
-            spans = [without_lapses(near, [lapse]) for near in spans]
+            bands = [without_lapses(band, [lapse]) for band in bands]
 
-    def _clearest_fall(self, near: Tally, columns: tuple[str, ...], looks: float) -> tuple[float, "Lapse"]:
-        """Among the groups of `columns` and the blocks in which a fall may start; with its z beyond what is needed."""
-        (groups, group_of_cell), risky, safe = near.cells_of(columns), self._risky, 1 - self._risky
-        shape = (3, 2, len(self._starts), len(groups))  # label, decision, first block, group
-        block = np.searchsorted(self._starts, near.window, "right") - 1
-        place = np.ravel_multi_index((near.label, near.decision, block, group_of_cell[near.cell]), shape)
-        weight, squares = (
-            np.bincount(place, each, np.prod(shape)).reshape(shape)[:UNLABELLED, :, ::-1].cumsum(axis=2)[:, :, ::-1]
-            for each in (near.weight, near.weight_square)
+    def _clearest_fall(self, band: Tally, columns: tuple[str, ...], looks: float) -> tuple[float, Lapse]:
+        """Among the groups of `columns` and the runs of 1, 2, 4… blocks; with its z beyond what is needed."""
+        (groups, group_of_cell), risky, safe, blocks = band.cells_of(columns), self._risky, self._safe, self._blocks
+        lengths = 2 ** np.arange((blocks - 1).bit_length(), -1, -1)  # the longest first, which then wins a tie
+        start = np.tile(np.arange(blocks), len(lengths))
+        stop = np.minimum(start + np.repeat(lengths, blocks), blocks)
+        shape, group = (3, 2, blocks + 1, len(groups)), group_of_cell[band.cell]  # label, decision, block, group
+        place = np.ravel_multi_index((band.label, band.decision, self._block_of(band) + 1, group), shape)
+        columns_so_far = (
+            np.bincount(place, each, np.prod(shape)).reshape(shape)[:UNLABELLED].cumsum(axis=2)
+            for each in (band.weight, band.weight_square)
         )
+        weight, squares = (each[:, :, stop] - each[:, :, start] for each in columns_so_far)
+        has_both_sides = (weight.sum(axis=0) > 0).all(axis=0)
         # Woolf's test, with half a row more in each class. A weighted count has the relative variance Σw² / (Σw)².
         half = ratio(squares.sum(axis=0), weight.sum(axis=0), 1.0) / 2
         weight, squares = weight + half, squares + 2 * half**2
         log_odds = np.log(weight[1] / weight[0])
         fall = log_odds[safe] - log_odds[risky]
         z = fall / root(self._repeats * (squares / weight**2).sum(axis=(0, 1)))
-        needed = _needed(np.arange(len(fall)) == 0, len(fall), len(groups) * looks)[:, None]
-        excess = (z - needed) * (fall > _LEAST_FALL)
-        if excess.max() > 0:  # scores that rank backwards give a fall too
-            rows, score = self.by_group(group_of_cell)[1:3, :UNLABELLED, safe].sum(axis=-2)
-            excess *= ratio(score[1], rows[1]) > ratio(score[0], rows[0])
-        first, group = np.unravel_index(np.argmax(excess), excess.shape)
-        span = int(self._starts[first]), int(self._tally.window[-1])
-        return float(excess[first, group]), Lapse(columns, groups[group], group_of_cell == group, risky, *span)
+        excess = (z - self._needed(stop - start, len(groups) * looks)[:, None]) * (fall > _LEAST_FALL) * has_both_sides
+        if excess.max() > 0:
+            # Scores that rank backwards give a fall too. So can cut-offs that differ, as by product, since the two
+            # sides are then other people.
+            is_astray = np.where(band.decision == risky, band.bin < self._cut_off, band.bin > self._cut_off)
+            astray, every = (np.bincount(group, band.weight * each, len(groups)) for each in (is_astray, True))
+            safer = self.by_group(group_of_cell)[0, :, :UNLABELLED, safe].sum(axis=-2)
+            excess *= _ranks_forward(safer) & (astray <= OVERRIDES * every)
+        run, at = np.unravel_index(np.argmax(excess), excess.shape)
+        cells, windows = self.affected(group_of_cell == at, columns), self._windows(start[run], stop[run] - start[run])
+        return float(excess[run, at]), Lapse(columns, groups[at], cells, Side(risky), *windows)
 
     def _near_cut_off(self, share: float) -> Tally:
         """The rows around the score at which a threshold would give the decisions their shares."""
-        tally, rows = self._tally, self._sums[1].sum(axis=(0, 2, 3))
-        below = np.bincount(tally.bin - UNSCORED, tally.weight)[1:].cumsum()
-        low, high = np.searchsorted(below, rows[1 - self._risky] + share * rows.min() * np.array([-1, 1]))
+        tally, (below, rows) = self._tally, self._ranks
+        low, high = np.searchsorted(below, rows[self._safe] + share * rows.min() * np.array([-1, 1]))
         near = tally.select(np.flatnonzero((tally.bin >= low) & (tally.bin <= high)))
         # A fallback value has its own rate of positives. It shows as a crowded bin, for all or in one cell and block.
-        own = np.searchsorted(self._starts, near.window, "right") * len(tally.cells) + self._cell[near.cell]
+        own = self._block_of(near) * len(tally.cells) + self._cell[near.cell]
         return near.select(~(_is_crowded(near, np.zeros_like(own)) | _is_crowded(near, own)))
+
+    @cached_property
+    def _ranks(self) -> tuple[Floats, Floats]:
+        """The weight of the scored rows up to each bin, and with each decision."""
+        below = np.bincount(self._tally.bin - UNSCORED, self._tally.weight)[1:].cumsum()
+        return below, self._sums[0, _WEIGHT].sum(axis=(0, 2, 3))
+
+    @property
+    def _cut_off(self) -> int:
+        below, rows = self._ranks
+        return int(np.searchsorted(below, rows[self._safe]))
+
+    def _block_of(self, tally: Tally) -> Ints:
+        entries = np.diff(np.searchsorted(tally.window, self._firsts), append=len(tally))
+        return np.repeat(np.arange(self._blocks), entries)
+
+    def _windows(self, start: int, blocks: int) -> tuple[int, int]:
+        return int(self._firsts[start]), int(self._lasts[start + blocks - 1])
+
+    def _needed(self, lengths: Ints, tests: float) -> Floats:
+        """The deviate for runs of so many blocks. Any but the whole log was picked among all starts and ends."""
+        return np.where(lengths == self._blocks, needed_deviate(tests), needed_deviate(tests * self._blocks**2))
 
     @cached_property
     def _repeats(self) -> float:
@@ -184,67 +303,17 @@ class OutcomeSums:
         return min(float(ratio(found + np.sqrt(found), due, 1.0)), 1.0) ** 3
 
 
-@dataclass(frozen=True, eq=False)
-class Lapse:
-    """A run of windows in which some rows with one decision are written as negatives."""
-
-    columns: tuple[str, ...]  # a group's or the version's; none for everyone
-    values: tuple[str, ...]
-    cells: Bools
-    decision: int
-    first: int
-    last: int
-    only_unscored: bool = False
+def _ranks_forward(sums: Floats) -> Bools:
+    """From [sum, label, set]: whether the positives outscore the negatives."""
+    means = ratio(sums[_SCORE], sums[_WEIGHT])
+    return np.asarray(means[1] > means[0] + 1e-9)
 
 
-def lapses(tally: Tally, spec: Spec, looks: float = 1) -> Iterator[Lapse]:
-    """Where one side of the decision has no positives, or too few. Of the former, the widest groups come first.
-
-    The tally must hold only windows whose labels are final. More evidence is needed if this is one of many `looks`.
-    """
-    if not (spec.has_labels and spec.has_decision and len(tally)):
-        return
-    windows = tally.windows
-    blocks = min(len(windows), _MOST_BLOCKS, max(_MOST_SUMS * (BLOCKS if spec.subject else 1) // len(tally.cells), 1))
-    bounds = np.arange(blocks + 1) * len(windows) // blocks
-    outcomes = OutcomeSums(tally, spec, int(windows[-1]), windows[bounds[:-1]])
-    splits = [(), *spec.attributes]
-    if spec.version in tally.columns:
-        splits += [(*each, spec.version) for each in splits if spec.version not in each]
-    found = []
-    for columns in sorted(splits, key=len):
-        groups, group_of_cell = tally.cells_of(columns)
-        for by_block, decision, only_unscored in outcomes.searches(group_of_cell):
-            sums = by_block.swapaxes(-1, -2).reshape(3, 3, 2, -1)  # each group's blocks in turn
-            is_empty = sums[0, 1, decision] == 0
-            begins = is_empty & ((np.arange(len(is_empty)) % blocks == 0) | ~np.roll(is_empty, 1))
-            if not begins.any():
-                continue
-            run = np.cumsum(begins)[is_empty] - 1
-            lengths = np.bincount(run)
-            needed = _needed(lengths == blocks, blocks, len(groups) * looks)
-            is_lapse = outcomes.lacks_events(_added(sums[..., is_empty], run), decision, needed)
-            for start, length in zip(np.flatnonzero(begins)[is_lapse], lengths[is_lapse], strict=True):
-                group, block = divmod(int(start), blocks)
-                first, last = int(windows[bounds[block]]), int(windows[bounds[block + length] - 1])
-                cells = group_of_cell == group
-                found.append(Lapse(columns, groups[group], cells, decision, first, last, only_unscored))
-    yield from (*found, *outcomes.falls(splits, found, looks))
-
-
-def without_lapses(tally: Tally, found: Sequence[Lapse]) -> Tally:
-    """The tally with those rows unlabelled."""
-    is_hidden = np.zeros(len(tally), bool)
-    for lapse in found:
-        span = slice(*np.searchsorted(tally.window, [lapse.first, lapse.last + 1]))
-        is_unseen = lapse.cells[tally.cell[span]] & (tally.decision[span] == lapse.decision)
-        is_hidden[span] |= is_unseen & (tally.bin[span] == UNSCORED) if lapse.only_unscored else is_unseen
-    return tally.with_key(LABEL, np.where(is_hidden, UNLABELLED, tally.label)) if found else tally
-
-
-def _needed(is_whole: Bools, blocks: int, tests: float) -> Floats:
-    """The deviate for runs of windows. One that is not the whole log was picked from among all starts and ends."""
-    return np.where(is_whole, needed_deviate(tests), needed_deviate(tests * blocks**2))
+def _predicted_rates(scored: Floats) -> Floats:
+    """[decision, set]: the rate that each side's scores predict, less any shortfall that the other side shows."""
+    mean_score = ratio(scored[_SCORE].sum(axis=0), scored[_WEIGHT].sum(axis=0), 0.0)
+    shortfall = np.minimum(ratio(scored[_WEIGHT, 1], scored[_SCORE].sum(axis=0), 1.0), 1.0)
+    return np.asarray(mean_score * shortfall[::-1])
 
 
 def _is_crowded(tally: Tally, part: Ints) -> Bools:
@@ -253,11 +322,6 @@ def _is_crowded(tally: Tally, part: Ints) -> Bools:
     _, place = numbered(part * len(bins) + bin, (int(part.max(initial=0)) + 1) * len(bins))
     in_bin, in_part = (np.bincount(each, tally.count)[each] for each in (place, part))
     return np.asarray(in_bin > 2 * ratio(in_part, len(bins)) + 2)
-
-
-def _lengths(tally: Tally, starts: Ints) -> Ints:
-    """The entries in each block of windows."""
-    return np.diff(np.searchsorted(tally.window, starts), append=len(tally))
 
 
 def _added(sums: Floats, target: Ints) -> Floats:

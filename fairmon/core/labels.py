@@ -5,13 +5,14 @@ A declined loan is never repaid, and a case that no one looks into is never foun
 Labels are also late: until its horizon has passed, a window holds the outcomes that come soonest.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from fairmon.core.arrays import Bools, Floats, Ints, ratio, root
-from fairmon.core.censoring import OVERRIDES, OutcomeSums
-from fairmon.core.chance import deviate_of, needed_deviate
+from fairmon.core.censoring import OVERRIDES, ROWS, OutcomeSums, Side
+from fairmon.core.chance import needed_deviate, z_of_difference
 from fairmon.core.spec import KNOWN_BY, Spec
 from fairmon.core.tally import LABEL, UNLABELLED, UNSCORED, Tally
 
@@ -35,46 +36,56 @@ class Labels:
 
     side: int | None  # the only decision that has outcomes, for everyone together
     unseen: Bools  # [cell, decision]: where no outcome can be seen
-    censored: Bools  # [scored or unscored, cell, decision]: unseen rows that the log passes off as negatives
+    censored: Mapping[Side, Bools]  # the cells in which the log passes off a side's unseen rows as negatives
     final: int  # the newest window whose labels are all in
     missing_is_negative: bool
 
     @classmethod
     def of(cls, tally: Tally, spec: Spec, final: int = ALL_FINAL) -> "Labels":
         """Learns from `tally`: a whole log, or a monitor's baseline. Each group is judged by itself too."""
-        unseen, censored = np.zeros((len(tally.cells), 2), bool), np.zeros((2, len(tally.cells), 2), bool)
-        side, missing_is_negative = None, spec.missing_is_negative
+        unseen, censored = np.zeros((len(tally.cells), 2), bool), dict[Side, Bools]()
+        only_side, missing_is_negative = None, spec.missing_is_negative
         if not (spec.has_labels and spec.has_decision and len(tally)):
-            return cls(side, unseen, censored, final, missing_is_negative)
+            return cls(only_side, unseen, censored, final, missing_is_negative)
         # Until its labels are final, a row that has none is a negative so far.
-        negative_after, one_block = -ALL_FINAL if missing_is_negative else final, tally.window[:1]
-        so_far = by_final = OutcomeSums(tally, spec, negative_after, one_block)
+        negative_after = -ALL_FINAL if missing_is_negative else final
+        so_far = by_final = OutcomeSums(tally, spec, negative_after)
         if tally.window[-1] > final:
-            by_final = OutcomeSums(tally.between(-ALL_FINAL, final), spec, negative_after, one_block)
+            by_final = OutcomeSums(tally.between(-ALL_FINAL, final), spec, negative_after)
         for columns in ((), *spec.attributes):
             groups, group_of_cell = tally.cells_of(columns)
-            sides = labelled_sides(by_final.by_group(group_of_cell)[0, ..., 0, :])
-            for sums, decision, only_unscored in so_far.searches(group_of_cell):
-                lacks = so_far.lacks_events(sums[..., 0, :], decision, needed_deviate(len(groups)))
-                censored[int(only_unscored) :, :, decision] |= lacks[group_of_cell]
-                sides = sides if only_unscored else np.where(lacks, 1 - decision, sides)
+            sums, of_final = (each.by_group(group_of_cell)[..., 0, :] for each in (so_far, by_final))
+            sides = labelled_sides(of_final[:, ROWS].sum(axis=0), scored=of_final[0, ROWS])
             unseen |= sides[group_of_cell, None] == [1, 0]
-            if not columns and sides[0] >= 0:
-                side = int(sides[0])
-        return cls(side, unseen, censored, final, missing_is_negative)
+            for side in so_far.sides:
+                if (lacks := so_far.lacks_events(sums, side, needed_deviate(len(groups)))).any():
+                    censored[side] = so_far.affected(lacks[group_of_cell], columns) | censored.get(side, False)
+                    unseen[:, side.decision] |= censored[side] & (not side.by_rule)
+            if not columns and unseen.any():
+                only_side = int(unseen[0, 0])
+        return cls(only_side, unseen, censored, final, missing_is_negative)
 
     def settled(self, tally: Tally) -> Tally:
         """The labels that the statistics may use: missing ones filled in where they are negatives, censored ones out.
 
         The few positives among censored rows go too, since the negatives that belong with them cannot be found.
         """
-        if not self.missing_is_negative and not self.censored.any():
+        if not self.missing_is_negative and not self.censored:
             return tally
         label = tally.label
         if self.missing_is_negative:
             label = np.where((label == UNLABELLED) & (tally.window <= self.final), 0, label)
-        is_censored = self.censored[(tally.bin == UNSCORED).astype(np.int8), tally.cell, tally.decision]
-        return tally.with_key(LABEL, np.where(is_censored, UNLABELLED, label))
+        return tally.with_key(LABEL, np.where(self._is_censored(tally), UNLABELLED, label))
+
+    def as_seen(self, tally: Tally) -> Tally:
+        """With only the labels that the log could have had. A validation set has the others too."""
+        return tally.with_key(LABEL, np.where(self._is_unseen(tally), UNLABELLED, tally.label))
+
+    def _is_censored(self, tally: Tally) -> Bools:
+        return np.asarray(np.any([cells[tally.cell] & side.holds(tally) for side, cells in self.censored.items()], 0))
+
+    def _is_unseen(self, tally: Tally) -> Bools:
+        return np.asarray(self.unseen[tally.cell, tally.decision] | self._is_censored(tally))
 
     def final_only(self, tally: Tally) -> Tally:
         """Removes the labels of provisional windows, since those that come first are seldom typical."""
@@ -85,7 +96,7 @@ class Labels:
     def at_age(self, tally: Tally, age: int) -> Tally:
         """Labelled as at `Spec.early[age]`: positive if known to be by then, else negative where outcomes are seen."""
         is_known = tally.numbers_in(KNOWN_BY)[tally.cell] <= age
-        return tally.with_key(LABEL, np.where(self.unseen[tally.cell, tally.decision], UNLABELLED, is_known))
+        return self.as_seen(tally.with_key(LABEL, is_known.astype(np.int32)))
 
 
 def dated(tally: Tally) -> Tally:
@@ -103,15 +114,28 @@ def side_name(side: int, spec: Spec) -> str:
 
 def labelled_side(tally: Tally) -> int | None:
     """The decision, 0 or 1, to which all of a tally's labels are confined. None if both sides have them, or neither."""
-    side = int(labelled_sides(tally.rows_by_outcome()[..., None])[0])
+    side = int(sides_of(tally)[0])
     return side if side >= 0 else None
 
 
-def labelled_sides(counts: Floats, repeats: Floats | float = 1.0) -> Ints:
+def sides_of(tally: Tally, group_of_cell: Ints | None = None) -> Ints:
+    """`labelled_sides` of a tally's windows together, for everyone or for each group."""
+    group = np.zeros(len(tally.cells), np.int64) if group_of_cell is None else group_of_cell
+    size = int(group.max(initial=0)) + 1
+    counts = np.zeros(12 * size)
+    for chunk in tally.chunks():
+        kind = (chunk.bin == UNSCORED) * 6 + chunk.label * 2 + chunk.decision
+        counts += np.bincount(kind * size + group[chunk.cell], chunk.count, 12 * size)
+    scored, unscored = counts.reshape(2, 3, 2, size)
+    return labelled_sides(scored + unscored, scored=scored)
+
+
+def labelled_sides(counts: Floats, repeats: Floats | float = 1.0, scored: Floats | None = None) -> Ints:
     """For each group: 0 or 1 if only that decision has labels; `UNEVEN` if one has far fewer; else `BOTH_SIDES`.
 
-    `counts` is [label, decision, …, group], and `repeats` the rows to a subject. A small group could not show by itself
-    what everyone together does, so it is taken to be like them unless its own rows say otherwise.
+    `counts` is [label, decision, …, group], `scored` the same of the rows with a score, and `repeats` the rows to a
+    subject. A small group could not show by itself what everyone together does, so it is taken to be like them unless
+    its own rows say otherwise.
     """
     rows, labelled = counts.sum(axis=0), counts[:UNLABELLED].sum(axis=0)
     own = _sides(rows, labelled, root(repeats), _Z_GROUP)
@@ -122,7 +146,13 @@ def labelled_sides(counts: Floats, repeats: Floats | float = 1.0) -> Ints:
     # On the side that everyone lacks, a group needs more labels than overrides would give it.
     overrides = OVERRIDES * ratio(labelled, rows, 1.0)[::-1] * rows
     has_more = labelled > overrides + _Z_GROUP * root(overrides * repeats) + 1
-    return np.where((everyone >= 0) & ~np.where(everyone == 0, has_more[1], has_more[0]), everyone, sides)
+    sides = np.where((everyone >= 0) & ~np.where(everyone == 0, has_more[1], has_more[0]), everyone, sides)
+    if scored is None or (sides < 0).all():
+        return sides
+    # Where the model's rows have outcomes on both sides and only a rule's lack them, the labelled are not one side.
+    coverage = ratio(scored[:UNLABELLED].sum(axis=(0, -1)), scored.sum(axis=(0, -1)), 0.0)[..., None]
+    has_both = (coverage > OVERRIDES * coverage[::-1]).all(axis=0) & (labelled_sides(scored, repeats) == BOTH_SIDES)
+    return np.where((sides >= 0) & has_both, UNEVEN, sides)
 
 
 def _is_uneven(rows: Floats, labelled: Floats) -> Bools:
@@ -133,7 +163,7 @@ def _is_uneven(rows: Floats, labelled: Floats) -> Bools:
 
 def _sides(rows: Floats, labelled: Floats, stretch: Floats, z: float) -> Ints:
     """Classifies each set of rows by its sides' coverage. A bare side needs the deviate `z`, an uneven one more."""
-    coverage, deviate = ratio(labelled, rows, 0.0), deviate_of(rows, labelled) / stretch
+    coverage, deviate = ratio(labelled, rows, 0.0), z_of_difference(rows, labelled) / stretch
     is_bare = (deviate > z) & (coverage <= OVERRIDES * coverage[::-1])
     is_uneven = (deviate > _Z_GROUP) & _is_uneven(rows, labelled)
     return np.select([is_bare[1], is_bare[0], is_uneven], [0, 1, UNEVEN], BOTH_SIDES)
@@ -160,8 +190,10 @@ def checked_by_scores(sides: Ints, sums: Floats, repeats: Floats | float, least_
     if not sums[0, UNLABELLED].any():
         return sides
     negatives, positives, blank = sums[0].sum(axis=1)
-    is_one_class = blank > _MATERIAL * positives  # if every label is positive or empty, that needs no scores
-    is_one_class &= (~negatives.any(axis=-1) & (positives.sum(axis=-1) >= _LEAST_LACKING))[:, None]
+    # If every label is positive or empty, in all groups or in one, that needs no scores.
+    is_one_class = (~negatives.any(axis=-1) & (positives.sum(axis=-1) >= _LEAST_LACKING))[:, None]
+    is_one_class = is_one_class | ((negatives == 0) & (np.minimum(positives, blank) >= _LEAST_LACKING * repeats))
+    is_one_class &= blank > _MATERIAL * positives
 
     sums = on_seen_sides(sums, sides)
     counts, least = sums[0], least_z * root(repeats + np.zeros(sides.shape))
@@ -173,8 +205,9 @@ def checked_by_scores(sides: Ints, sums: Floats, repeats: Floats | float, least_
         return np.asarray(is_shifted & (lacking >= _LEAST_LACKING))
 
     # Where the decision may explain who has a label, the difference must show within its sides too.
-    overall, within, is_uneven = _score_gaps(sums.sum(axis=2, keepdims=True)), _score_gaps(sums), sides == UNEVEN
+    overall, within = _score_gaps(sums.sum(axis=2, keepdims=True)), _score_gaps(sums)
     least_of_all = least.max(axis=-1, keepdims=True)
+    is_uneven = (sides == UNEVEN) | (_unlike_either_class(counts.sum(axis=-1, keepdims=True)) > least_of_all / 2)
     z_within, _, like_within = _compared(within.sum(axis=-1, keepdims=True))
     like_within = like_within * (z_within > least_of_all / 2)
     for gaps, needed in ((overall, least), (overall.sum(axis=-1, keepdims=True), least_of_all)):  # each group; all
@@ -183,12 +216,19 @@ def checked_by_scores(sides: Ints, sums: Floats, repeats: Floats | float, least_
         is_one_class |= is_alike & (z > needed) & is_material((like > 0) - base_rate)
 
     z, excess, _ = _compared(np.where(is_uneven, within, overall))
-    is_biased = (sides < 0) & is_material(excess) & (z > least)
-    is_riskier = excess > (1 - base_rate) / 2
+    is_biased = (sides < 0) & is_material(excess)
+    is_riskier = (excess > (1 - base_rate) / 2) & (z > least)
     both_rows, both = (np.array([each, each.sum(axis=-1, keepdims=True) - each]) for each in (rows, lacking))
     shares = ratio(both, both_rows)
-    stands_out = (shares[0] > 2 * shares[1]) & (deviate_of(both_rows, both) > least)
+    stands_out = (shares[0] > 2 * shares[1]) & (z_of_difference(both_rows, both) > least)
+    stands_out &= z > least * _Z_EVERYONE / _Z_GROUP  # such a group was not picked from among many
     return np.select([is_one_class | (is_biased & stands_out), is_biased & is_riskier], [BY_OUTCOME, UNEVEN], sides)
+
+
+def _unlike_either_class(counts: Floats) -> Floats:
+    """From [label, decision, …]: how far the unlabelled rows' decisions are from those of the nearer class."""
+    pairs = (counts[[label, UNLABELLED]] for label in (0, 1))
+    return np.asarray(np.min([z_of_difference(each.sum(axis=1), each[:, 1]) for each in pairs], axis=0))
 
 
 def _score_gaps(sums: Floats) -> Floats:

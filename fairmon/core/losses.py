@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from fairmon.core.arrays import Bools, Floats, ratio, root
-from fairmon.core.chance import FALSE_ALARMS, deviate_of, surprise
+from fairmon.core.chance import FALSE_ALARMS, surprise, z_of_difference
 from fairmon.core.groups import EVERYONE, MISSING, Attribute
 from fairmon.core.history import FEWEST_ROWS, LATE_POSITIVE, Loss, Rows
 from fairmon.core.phrases import name_of
@@ -37,9 +37,7 @@ class LossFinder:
 
     def __init__(self, spec: Spec, like: Tally) -> None:
         self._spec, self._names, self._groups_of_cell = spec, list[tuple[str, ...]](), []
-        attributes = [(), *spec.attributes]
-        attributes += [(*each, spec.version) for each in attributes if spec.version and spec.version not in each]
-        for columns in attributes:
+        for columns in spec.splits:
             groups, group_of_cell = like.cells_of(columns)
             self._groups_of_cell.append(group_of_cell.astype(np.int64) + len(self._names))
             self._names += [(JOINER.join(columns) or EVERYONE, *(values or [EVERYONE])) for values in groups]
@@ -116,7 +114,9 @@ def thinned_by_blanks(counts: Floats, attribute: Attribute, repeats: Floats, spe
         for sides in (counts.sum(axis=0), counts[:UNLABELLED].sum(axis=1)) if is_blank.any() else ():
             blank, named = (sides[..., each].sum(axis=-1, keepdims=True) for each in (is_blank, ~is_blank))
             due = ratio(blank, named, 0.0)[::-1] * named
-            is_shown = deviate_of(blank + named, blank) > _Z_BLANK * root(repeats[:, is_blank].max(axis=1))[:, None]
+            is_shown = (
+                z_of_difference(blank + named, blank) > _Z_BLANK * root(repeats[:, is_blank].max(axis=1))[:, None]
+            )
             is_lopsided = blank[::-1] * named < _LOPSIDED * blank * named[::-1]
             found |= (is_shown & is_lopsided & (blank - due > spec.max_rejected * sides)).any(axis=0) & ~is_blank
     return found

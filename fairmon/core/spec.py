@@ -26,6 +26,7 @@ OTHER = "(other)"  # the group that has what a row's probabilities leave of 1
 
 # Columns of a cell that the query derives. Settings are stripped of spaces, so no log's column has these names.
 BLOCK = " lot"  # the jackknife block, below BLOCKS, that has all rows of a subject. Stores hold this name
+CHOSEN = " chosen"  # the decision of `Spec.chooser`
 KNOWN_BY = " known by"  # the index of the first age in `Spec.early` by which a row was known to be positive
 SECOND_DRAW = " second draw"  # of a group from a row's probabilities: see `sources.probabilities`
 BLOCKS = 30  # with fewer, not knowing a variance exactly would widen its interval by over 5%
@@ -199,6 +200,7 @@ class Spec:
     finds_subject: bool = False  # whether an id that repeats becomes the subject. A row may then lack one
     paired_scores: tuple[str, ...] = ()  # two scores that a row must both have, to compare them
     deals_by_value: bool = field(default=False, repr=False)  # such rows go to blocks by a hash, and not by their rank
+    chooser: "Spec | None" = field(default=None, repr=False)  # the other score's, if its decisions hid some outcomes
     may_lack: tuple[str, ...] = ()  # versions and segments that a table need not have
     negative_label: str | None = None  # what a monitor found on an earlier pass
 
@@ -210,6 +212,13 @@ class Spec:
     def named_columns(self) -> tuple[str, ...]:
         """The columns of a cell that come from the log, each once: the groups, the version and the segments."""
         return tuple(dict.fromkeys(filter(None, (*self.group_columns, self.version, *self.segments))))
+
+    @property
+    def splits(self) -> list[tuple[str, ...]]:
+        """The columns by which faults are looked for, widest first: none, each attribute's, and those by version."""
+        splits = [(), *self.attributes]
+        splits += [(*each, self.version) for each in splits if self.version and self.version not in each]
+        return sorted(splits, key=len)
 
     @property
     def estimated(self) -> str | None:
@@ -225,7 +234,7 @@ class Spec:
 
     @property
     def cell_columns(self) -> tuple[str, ...]:
-        derived = {SECOND_DRAW: self.estimated, BLOCK: self.block_columns, KNOWN_BY: self.early}
+        derived = {SECOND_DRAW: self.estimated, BLOCK: self.block_columns, KNOWN_BY: self.early, CHOSEN: self.chooser}
         return self.named_columns + tuple(name for name, is_needed in derived.items() if is_needed)
 
     @property

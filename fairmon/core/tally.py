@@ -167,7 +167,7 @@ class Tally:
         return tuple(value for (value,) in cells), value_of_cell
 
     def numbers_in(self, column: str) -> Ints:
-        """For each cell, its `BLOCK` or its `KNOWN_BY`."""
+        """For each cell, its `BLOCK`, `KNOWN_BY` or `CHOSEN`."""
         position = self.columns.index(column)
         return np.array([int(cell[position]) for cell in self.cells], np.int64)
 

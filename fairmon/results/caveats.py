@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from fairmon.core.arrays import Floats, ratio
 from fairmon.core.groups import EVERYONE, Attribute
-from fairmon.core.labels import BOTH_SIDES, UNEVEN, labelled_sides, side_name
+from fairmon.core.labels import BOTH_SIDES, UNEVEN, side_name, sides_of
 from fairmon.core.phrases import attribute_title
 from fairmon.core.spec import JOINER, Spec
 from fairmon.core.tally import UNLABELLED, Tally
@@ -45,7 +43,7 @@ def caveats(tally: Tally, spec: Spec, attributes: Sequence[Attribute] = ()) -> l
         "There are no scores, so calibration and ranking are not known.": spec.has_labels and not spec.has_scores,
     }
     counts = tally.rows_by_outcome()
-    side = int(labelled_sides(counts[..., None])[0])
+    side = int(sides_of(tally)[0])
     return [
         *on_probabilities(spec),
         *(text for text, applies in lacking.items() if applies),
@@ -91,9 +89,7 @@ def _on_coverage(counts: Floats, side: int, spec: Spec) -> Iterator[str]:
 
 def _on_groups(tally: Tally, attributes: Sequence[Attribute]) -> Iterator[str]:
     for attribute in attributes:
-        groups = len(attribute.values)
-        place = (tally.label * 2 + tally.decision) * groups + attribute.group_of_cell[tally.cell]
-        sides = labelled_sides(np.bincount(place, tally.count, 6 * groups).reshape(3, 2, groups).astype(float))
+        sides = sides_of(tally, attribute.group_of_cell)
         if (sides >= 0).any() and (sides == BOTH_SIDES).any():
             yield (
                 f"Some groups of {attribute.name} have outcomes on one side of the decision only. Their error rates "

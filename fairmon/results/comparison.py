@@ -106,7 +106,8 @@ class ModelPair:
             rolled_up(tally, self.dataset.attributes, self.spec) for tally in (before, after)
         )
         old, new = (self.withhold(tally, attributes, self.spec, True) for tally in (before, after))
-        return compare_panels((before, after), seen_alike(old, new, self.labelled_side), self.spec)
+        seen = seen_alike(old, new, self.labelled_side, is_paired=bool(self.spec.paired_scores))
+        return compare_panels((before, after), seen, self.spec)
 
     def widenings(self, looks: int = 1) -> list[tuple[ChangePanel, dict[str, Estimate]]]:
         """|after| − |before| of the gaps that judge a model. The intervals hold at once for `looks` such tables."""

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from fairmon.core.arrays import Ints
 from fairmon.core.censoring import lapses, without_lapses
 from fairmon.core.errors import FairmonError
 from fairmon.core.groups import Attribute, band_advice, lay_out
 from fairmon.core.history import History, Rows
 from fairmon.core.labels import Labels
 from fairmon.core.people import MIN_GROUP_SIZE
-from fairmon.core.spec import Spec
-from fairmon.core.tally import UNLABELLED, WINDOW, Tally
+from fairmon.core.spec import CHOSEN, Spec
+from fairmon.core.tally import LABEL, UNLABELLED, WINDOW, Tally
 from fairmon.core.windows import POOLED
 from fairmon.results.caveats import caveats
 from fairmon.results.period import Period
@@ -47,11 +48,12 @@ class Dataset:
     labels: Labels | None = None  # a monitor's; all of a log's labels are taken as final
     period: Period | None = None  # if one was named
     min_group_size: int = MIN_GROUP_SIZE  # for a page, unless another is asked for
+    is_censored: bool = False  # whether rows that were written as negatives have lost their labels
 
     @classmethod
-    def read(cls, data: Any, spec: Spec) -> "Dataset":
-        """Reads a path, a URL or a frame, once."""
-        with open_log(data, spec) as log:
+    def read(cls, data: Any, spec: Spec, chooser: "Dataset | None" = None) -> "Dataset":
+        """Reads a path, a URL or a frame, once. It keeps only the labels of the `chooser`, another score's dataset."""
+        with open_log(data, replace(spec, chooser=chooser.spec) if chooser else spec) as log:
             if log.has_at_most(EXACT_ROWS):
                 log = log.with_spec(deals_by_value=False)  # a rank does not depend on how a file spells its numbers
                 reading = log.read(None)
@@ -60,18 +62,22 @@ class Dataset:
             require_usable(log.query, reading)
             if scores.are_decisions(reading.tally, spec):
                 log, reading = scores.read_as_decisions(log, reading)
-        return cls.of_reading(data, log.query.spec, reading)
+        return cls.of_reading(data, replace(log.query.spec, chooser=None), reading, chooser)
 
     @classmethod
-    def of_reading(cls, data: Any, spec: Spec, reading: Reading) -> "Dataset":
+    def of_reading(cls, data: Any, spec: Spec, reading: Reading, chooser: "Dataset | None" = None) -> "Dataset":
         """The dataset of rows that have been read, with notes on what was assumed."""
-        settled = Labels.of(reading.tally, spec).settled(reading.tally)
-        tally = without_lapses(settled, [*lapses(settled, spec)])
+        if chooser:
+            tally = _labelled_like(chooser.tally, reading.tally)
+        else:
+            settled = Labels.of(reading.tally, spec).settled(reading.tally)
+            tally = without_lapses(settled, lapses(settled, spec))
         rows, notes = _recounted(reading.total, reading.notes, reading.tally, tally)
         scores.require_sound(tally, spec)
         notes += band_advice(spec, tally.cells)
         title = File(os.fspath(data)).path.name if isinstance(data, str | os.PathLike) else "The table"
-        return cls(title, spec, tally, lay_out(spec, tally.cells, tally), rows, notes)
+        is_censored = rows.unlabelled > reading.total.unlabelled
+        return cls(title, spec, tally, lay_out(spec, tally.cells, tally), rows, notes, is_censored=is_censored)
 
     @classmethod
     def of_period(cls, name: str, period: Period) -> "Dataset":
@@ -89,7 +95,7 @@ class Dataset:
         if history.spec.missing_is_negative:  # until the horizon, such a log has positives only
             tally = history.labels.final_only(tally)
         stored, final = tally, tally.between(POOLED, history.final)
-        tally = without_lapses(stored, [*lapses(final, history.spec)])
+        tally = without_lapses(stored, lapses(final, history.spec))
         rows, notes = _recounted(rows, notes, stored, tally)
         return cls(title, history.spec, tally, history.attributes, rows, notes, history.labels)
 
@@ -133,7 +139,7 @@ class Dataset:
     @cached_property
     def _final_pool(self) -> Sequence[Panel]:
         """The final windows as one; nothing if all of their rows have a label, or none has."""
-        final = self.tally.between(POOLED, self.labels.final) if self.labels else self.tally
+        final = self._final_windows
         if not 0 < np.count_nonzero(final.label == UNLABELLED) < len(final):
             return ()
         return measure(final.pooled().with_key(WINDOW, 0), self.attributes, self.spec)
@@ -141,8 +147,24 @@ class Dataset:
     @cached_property
     def caveats(self) -> list[str]:
         """Why figures are missing. Until the horizon labels are uneven as a matter of course, so that is not said."""
-        final = self.tally.between(POOLED, self.labels.final) if self.labels else self.tally
-        return caveats(final, self.spec, self.attributes)
+        return caveats(self._final_windows, self.spec, self.attributes)
+
+    @property
+    def _final_windows(self) -> Tally:
+        return self.tally.between(POOLED, self.labels.final) if self.labels else self.tally
+
+
+def _labelled_like(chooser: Tally, tally: Tally) -> Tally:
+    """`tally` without `CHOSEN`, and with no label in a window and cell where the chooser's decision has none."""
+    cells, cell_of = tally.cells_of(chooser.columns)
+    chooser = chooser.on_cells(tuple(dict.fromkeys(cells + chooser.cells)))
+
+    def places(window: Ints, cell: Ints, decision: Ints) -> Ints:
+        return (window.astype(np.int64) * len(chooser.cells) + cell) * 2 + decision
+
+    seen = places(chooser.window, chooser.cell, chooser.decision)[chooser.label != UNLABELLED]
+    is_seen = np.isin(places(tally.window, cell_of[tally.cell], tally.numbers_in(CHOSEN)[tally.cell]), seen)
+    return tally.with_key(LABEL, np.where(is_seen, tally.label, UNLABELLED)).keeping(chooser.columns)
 
 
 def _recounted(rows: Rows, notes: Sequence[str], before: Tally, after: Tally) -> tuple[Rows, list[str]]:
@@ -151,7 +173,7 @@ def _recounted(rows: Rows, notes: Sequence[str], before: Tally, after: Tally) ->
     if hidden <= 0:
         return rows, list(notes)
     note = (
-        f"{hidden:,} rows on one side of the decision have far too few positive outcomes to have been followed up. "
+        f"{hidden:,} rows have far too few positive outcomes to have been followed up. "
         "They seem to be written as negatives, or the decision prevents the outcome, so they count as unlabelled."
     )
     return replace(rows, labelled=rows.labelled - hidden, unlabelled=rows.unlabelled + hidden), [*notes, note]

@@ -1,6 +1,6 @@
 """The fields of a row, as SQL: each column of the log and of the tables joined to it, read as what it stands for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -153,6 +153,9 @@ class Fields:
         usable = "{} BETWEEN 0 AND 1" if spec.is_probability else "ABS({}) < 1e50"
         others = " AND ".join(usable.format(sql) for name, sql in scores.items() if name != spec.score)
         paired = {"score": f"CASE WHEN {others or 'TRUE'} THEN {columns['score']} END"}
+        if spec.chooser:
+            other = replace(self, spec=spec.chooser).log_columns(part)
+            paired["chosen"] = other.get("decision") or f"CAST({other['score']} >= {other['threshold']} AS INTEGER)"
         if spec.count and not spec.subject:
             raise InputError("Two scores are compared row by row, so they cannot come from a table of counts.")
         if not spec.subject and spec.deals_by_value:

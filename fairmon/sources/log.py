@@ -64,7 +64,7 @@ def open_log(
         of_labels = [spec.label, spec.label_time]
         named = spec.read_for(spec.named_columns)
         wanted = [spec.score, spec.time, spec.id, spec.decision, spec.weight, *named, *spec.block_columns]
-        wanted += [spec.count, *spec.paired_scores]
+        wanted += [spec.count, *spec.paired_scores, spec.chooser.decision if spec.chooser else None]
         features = spec.features if with_features else ()  # a plain reading never touches them
         wanted += features
         names = [name for name in wanted + of_labels * (labels is None) if name]

@@ -59,7 +59,8 @@ class Query(Fields):
     @property
     def summed_by(self) -> list[str]:
         """The columns of `cell` by which the engine groups. `second_draw` is added later, by `Probabilities`."""
-        return self.named + ["subject_block"] * bool(self.spec.block_columns) + ["known_by"] * bool(self.spec.early)
+        derived = {"subject_block": self.spec.block_columns, "known_by": self.spec.early, "chosen": self.spec.chooser}
+        return self.named + [name for name, is_needed in derived.items() if is_needed]
 
     @property
     def sums(self) -> dict[str, str]:
@@ -138,8 +139,7 @@ class Query(Fields):
             columns += [f"{sql} AS {name}" for name, sql in given.columns.items()]
         if spec.block_columns and not head:
             columns.append(f"{blocks.block('subject_hash')} AS subject_block")
-        if spec.count:
-            columns.append("copies")
+        columns += ["copies"] * bool(spec.count) + ["chosen"] * bool(spec.chooser)
         if spec.early and not head:
             columns.append(f"{self._known_by()} AS known_by")
         # A rejected row's values may be anything, and must not overflow the sums.

@@ -260,7 +260,7 @@ def require_events(query: Query, reading: Reading) -> None:
 
 
 def _near_misses(query: Query, joined: Joined, name: str) -> list[str]:
-    """A note on the log's first ids that the other table writes otherwise. Raises if they are many in any group."""
+    """A note on the log's first ids that the other table writes otherwise. Raises if a group or window has many."""
 
     def loose(text: str) -> str:
         return f"LOWER(TRIM(LEADING '0' FROM {text}))"
@@ -271,17 +271,20 @@ def _near_misses(query: Query, joined: Joined, name: str) -> list[str]:
         other = joined.table.select(lambda part: {"id": as_id(query.engine, part.find(joined.id, "the id"))})
     groups, log = ", ".join(query.groups), query.log.select(query.log_columns)
     joins = query.joins(with_labels=False)
-    head = f"SELECT log.{joined.per} AS id, {groups} FROM ({log}) log{joins} LIMIT {HEAD_ROWS}"
-    one_each = ", ".join(f"MIN({alias}) AS {alias}" for alias in query.groups)
+    head = f"SELECT log.{joined.per} AS id, {groups}, {query.times} FROM ({log}) log{joins} LIMIT {HEAD_ROWS}"
+    one_each = ", ".join(f"MIN({alias}) AS {alias}" for alias in (*query.groups, "win"))
     alike = f"""SELECT {one_each}, MIN(CASE WHEN other.id = head.id THEN 0 ELSE 1 END) AS missed
         FROM ({other}) other JOIN ({head}) head ON {loose("other.id")} = {loose("head.id")}
         GROUP BY {loose("head.id")}"""
-    cells = query.engine.fetch(f"SELECT {groups}, SUM(missed), COUNT(*) FROM ({alike}) alike GROUP BY {groups}")
-    missed, found = Counter[str](), Counter[str]()
-    for *cell, misses, ids in cells:
+    cells = query.engine.fetch(
+        f"SELECT {groups}, win, SUM(missed), COUNT(*) FROM ({alike}) alike GROUP BY {groups}, win"
+    )
+    missed, found, calendar = Counter[str](), Counter[str](), query.spec.calendar
+    for *cell, window, misses, ids in cells:
         named = [group for group in zip(query.spec.group_columns, cell, strict=True) if group[1]]
         named = [group for group in named if group[0] != query.spec.estimated]
-        for who in ("", *(f" for {name_of(group)}" for group in named)):
+        when = [f" for the {calendar.unit} of {calendar.label(window)}"] if window not in (None, POOLED) else []
+        for who in ("", *(f" for {name_of(group)}" for group in named), *when):
             missed[who] += int(misses)
             found[who] += int(ids)
     messages = {

@@ -3,11 +3,15 @@
 import re
 from typing import Any
 
+import numpy as np
+
+from fairmon.core.history import FEWEST_ROWS
 from fairmon.sources import values
 from fairmon.sources.engines.base import HEAD_ROWS, Part
 from fairmon.sources.fields import Fields
 
-_SAMPLE = 20_000  # rows, whose ids are looked for in the log's head
+_LEAST_EFFECT = 1.2  # the rows of the average row's id. With fewer, intervals are within a tenth of their width
+_MOST_MIXED = 0.1  # of the ids that recur, since a few people do change group, as by age
 _MOST_COLUMNS = 5
 # A name such as `customer_age` is about a person, and is not one's id.
 _IDENTIFIER = re.compile(
@@ -54,17 +58,20 @@ def _repeats(fields: Fields, part: Part, name: str, groups: list[str]) -> bool:
         return False
     texts = [f"COALESCE({engine.as_text(part.find(group, 'a group').sql)}, '')" for group in groups]
     cell = " || '|' || ".join(texts) or "''"
-    who, logged, count = values.as_id(engine, found[0]), "0", "COUNT(*)"
+    who, logged, count = found[0].sql if found[0].kind == "integer" else values.as_id(engine, found[0]), "0", "COUNT(*)"
     if name == fields.spec.id and (time := fields.spec.time) and part.has(time):  # copies and shadow scores count once
         logged = part.find(time, "the time").sql
         count = f"COUNT(DISTINCT SUBSTR({engine.as_text('logged')}, 1, 10))"
-    # In monthly snapshots of a loan book, an id returns only after all the others.
     head = f"SELECT {who} AS who, {cell} AS cell, {logged} AS logged FROM {part.relation} LIMIT {HEAD_ROWS}"
-    first = f"SELECT who FROM (SELECT {who} AS who FROM {part.relation} LIMIT {_SAMPLE}) first_rows"
-    each = f"SELECT {count} AS n, COUNT(DISTINCT cell) AS cells FROM ({head}) head WHERE who IN ({first}) GROUP BY who"
-    rows, distinct, recurring, mixed = engine.fetch(
-        f"""SELECT SUM(n), COUNT(*), COUNT(CASE WHEN n > 1 THEN 1 END), COUNT(CASE WHEN cells > 1 THEN 1 END)
-        FROM ({each}) counted"""
-    )[0]
-    # Under 1.2 rows each, intervals are within a tenth of their width. A few people do change group, as by age.
-    return bool(recurring >= 10 and float(rows) >= 1.2 * distinct and mixed <= 0.1 * recurring)
+    each = f"""SELECT {count} AS n, MIN(cell) AS cell, CASE WHEN MIN(cell) = MAX(cell) THEN 1 ELSE 0 END AS is_one
+        FROM ({head}) head WHERE who IS NOT NULL GROUP BY who"""
+    cells = engine.fetch(
+        f"""SELECT SUM(n * is_one), SUM(n * n * is_one), COUNT(CASE WHEN n > 1 THEN 1 END), SUM(1 - is_one)
+        FROM ({each}) counted GROUP BY cell"""
+    )
+    rows, squares, recurring, mixed = np.array(cells, float).reshape(-1, 4).T
+    if mixed.sum() > _MOST_MIXED * recurring.sum():
+        return False
+    # One group's people may repeat while the others' do not.
+    rows, squares, recurring = (np.append(each, each.sum()) for each in (rows, squares, recurring))
+    return bool(((recurring >= FEWEST_ROWS) & (squares >= _LEAST_EFFECT * rows)).any())

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from fairmon.core.arrays import Floats, Ints, ratio, root
 from fairmon.core.catalog import FIGURES, GAPS, gap_key, split_key
 from fairmon.core.groups import Attribute
+from fairmon.core.labels import UNEVEN
 from fairmon.core.spec import BLOCK, Spec
 from fairmon.core.tally import Tally
 from fairmon.stats import jackknife
@@ -164,7 +165,9 @@ def _within(unpaired: Estimate, margin: Floats) -> Estimate:
     return replace(unpaired, lower=lower, upper=np.where(is_known, unpaired.value + margin, unpaired.upper))
 
 
-def seen_alike(before: Sequence[Panel], after: Sequence[Panel], side: int | None) -> tuple[list[Panel], list[Panel]]:
+def seen_alike(
+    before: Sequence[Panel], after: Sequence[Panel], side: int | None, is_paired: bool
+) -> tuple[list[Panel], list[Panel]]:
     """Both models' unchecked panels, with only what the labels of both can show. `side` is everyone's, if any.
 
     A challenger's own tally does not show which outcomes are missing, since the champion turned those rows away.
@@ -173,6 +176,8 @@ def seen_alike(before: Sequence[Panel], after: Sequence[Panel], side: int | None
     def alike(own: Panel, other: Panel) -> Panel:
         old, new = own.labelled_side, other.labelled_side
         sides = np.select([old >= 0, new >= 0], [old, new], np.minimum(old, new) if side is None else side)
+        if side is None and not is_paired:  # all of one version's rows are not like one side of the other's
+            sides = np.where((sides >= 0) & (old != new), np.minimum(np.minimum(old, new), UNEVEN), sides)
         untold = np.maximum(own.untold, other.untold)  # a group may be empty where only one model flags the row
         own = replace(own, labelled_side=sides, untold=untold)
         return restrict_to_observed(own, unseen=(sides >= 0) & (old != sides))

@@ -178,7 +178,7 @@ def _people(slices: Slices, rows: Outcomes) -> Floats:
 
 def _sides(slices: Slices, scored: Slices, spec: Spec) -> Ints:
     repeats = slices.rows_per_subject
-    sides = labelled_sides(np.abs(slices.totals[COUNT]), repeats)
+    sides = labelled_sides(np.abs(slices.totals[COUNT]), repeats, np.abs(scored.totals[COUNT]))
     if spec.horizon and list(slices.windows) == [POOLED]:  # its unlabelled rows include those of provisional windows
         return sides.astype(np.int8)
     return checked_by_scores(sides, scored.totals[[COUNT, WEIGHT, SCORE, SQUARE]], repeats).astype(np.int8)

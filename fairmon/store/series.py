@@ -171,7 +171,7 @@ class Series(BaseModel):
         labels = Labels.of(baseline if period else as_stored(min(index), list(index)[:_FIRST_WINDOWS][-1]), spec, final)
 
         def account(window: int, rows: Rows) -> Rows:
-            if labels.censored.any():
+            if labels.censored:
                 unlabelled = int(labels.settled(as_stored(window, window)).rows_by_outcome()[UNLABELLED].sum())
             else:
                 unlabelled = 0 if labels.missing_is_negative and window <= final else rows.unlabelled
@@ -181,7 +181,7 @@ class Series(BaseModel):
             spec=spec,
             as_of=self.as_of,
             ended=ended,
-            baseline=labels.settled(baseline),
+            baseline=labels.settled(baseline if period else labels.as_seen(baseline)),
             baseline_windows=period,
             load=lambda first, last: labels.settled(as_stored(max(first, POOLED + 1), last)),
             rows={window: account(window, entry.rows) for window, entry in index.items() if window <= ended},

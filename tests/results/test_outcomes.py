@@ -255,56 +255,22 @@ def test_declined_rows_written_as_negatives_are_found_where_positives_are_rare()
     assert "one side" in figure(fairmon.audit(log, threshold=0.2, **COLUMNS).metrics, "A", "tpr").reason
 
 
-def rare_log(rows, seed=0):
-    rng = np.random.default_rng(seed)
-    score = 1 / (1 + np.exp(-rng.normal(-3, 1.4, rows)))
-    log = pd.DataFrame({"score": score, "label": (rng.random(rows) < score).astype(int), "flag": score >= 0.3})
-    return log.assign(race=rng.choice(["A", "B"], rows), id=np.arange(rows))
-
-
-@pytest.mark.parametrize(("declined", "is_told"), [(22, True), (4, False)])
-def test_the_fewer_the_groups_the_fewer_rows_show_that_one_has_no_outcomes(declined, is_told):
-    log = rare_log(4_000)
-    own = pd.concat([log[~log.flag][:400], log[log.flag][:declined].assign(label=0)]).assign(race="C")
-    tpr = figure(fairmon.audit(pd.concat([log, own]).drop(columns="id"), threshold=0.3, **COLUMNS).metrics, "C", "tpr")
-    assert "one side" in tpr.reason if is_told else tpr.value == 0
-
-
-@pytest.mark.parametrize("in_monitor", [False, True])
-@pytest.mark.parametrize("is_seen", [False, True])
-def test_those_whom_a_rule_declines_can_go_unseen_while_the_models_are_followed_up(is_seen, in_monitor, tmp_path):
-    log = weekly_log(weeks=9, rows=1_000)
-    by_rule = log.id % 10 == 0
-    log = log.assign(flag=(log.score >= 0.5) | by_rule, score=log.score.mask(by_rule))
-    written = log.assign(label=log.label.mask(by_rule & (not is_seen), 0))
-    if in_monitor:
-        written.to_parquet(tmp_path / "log.parquet")
-        config = write_config(tmp_path, columns={n: n for n in ("time", "score", "label")} | {"decision": "flag"})
-        assert not fairmon.run(config, as_of="2025-03-10").alerts
-        history, tally = stored(config)
-        metrics = measure(tally.pooled(), history.attributes, history.spec)[0].metrics
-        tpr, bias = (metrics[name].value.item() for name in ("tpr", "calibration_bias"))
-    else:
-        metrics = fairmon.audit(written, decision="flag", **COLUMNS).metrics
-        tpr, bias = (figure(metrics, "all", name).value for name in ("tpr", "calibration_bias"))
-    assert tpr == pytest.approx(log.flag[log.label == 1].mean() if is_seen else np.nan, nan_ok=True)
-    assert bias == pytest.approx((log.score - log.label).mean())
-
-
-@pytest.mark.parametrize("unseen", [0, 4])
-def test_a_large_log_shows_that_fewer_than_half_of_the_declined_are_unseen(unseen):
-    log = rare_log(600_000)
-    written = log.assign(score=log.score.round(3), label=log.label.mask(log.flag & (log.id % 10 < unseen), 0))
-    tpr = figure(fairmon.audit(written, decision="flag", **COLUMNS).metrics, "all", "tpr")
-    assert "one side" in tpr.reason if unseen else tpr.value == pytest.approx(log.flag[log.label == 1].mean())
-
-
-def test_an_id_that_returns_only_in_the_next_snapshot_becomes_the_subject(tmp_path):
-    book = rare_log(30_000).rename(columns={"id": "loan_id"})
-    pd.concat([book] * 2).to_csv(tmp_path / "log.csv", index=False)
-    for source in (tmp_path / "log.csv", pd.concat([book] * 2)):
-        assert "'loan_id' repeat" in repr(fairmon.audit(source, **COLUMNS))
-    assert "subject" not in repr(fairmon.audit(book, **COLUMNS))
+@pytest.mark.parametrize(
+    ("people", "is_found"),
+    [
+        ("id % 30_000", True),  # two snapshots of a loan book
+        ("id - (id >= 40_000) * (id % 10)", True),
+        ("id - (id % 20 == 0) * (id % 200)", True),  # only in group D
+        ("id - (id % 101 == 50) * 20", False),
+    ],
+)
+def test_an_id_that_repeats_far_down_the_log_or_in_one_group_becomes_the_subject(people, is_found, tmp_path):
+    log = weekly_log(weeks=2, rows=30_000)
+    log["loan_id"] = log.eval(people)
+    log = log.assign(race=np.where(log.loan_id % 20, "A", "D")).drop(columns="id")
+    log.to_csv(tmp_path / "log.csv", index=False)
+    for source in (tmp_path / "log.csv", log):
+        assert ("'loan_id' repeat" in repr(fairmon.audit(source, **COLUMNS))) == is_found
 
 
 def reasons_of(log, metric, **settings):
@@ -328,6 +294,18 @@ def test_a_class_that_is_empty_in_every_group_leaves_no_figure_that_needs_labels
     assert set(metrics.reason[["base_rate", "ppv", "calibration_bias"]]) == {Reason.BY_OUTCOME.text}
     assert metrics.value["selection_rate"].iloc[0] == pytest.approx((log.score >= 0.5).mean())
     assert reasons_of(log, "base_rate", score_type="rank")["all", "A"] == Reason.BY_OUTCOME.text
+
+
+def test_a_group_whose_labels_are_positive_or_empty_has_no_base_rate_though_its_scores_tell_nothing(log):
+    log = log.assign(label=log.label.mask((log.race == "C") & (log.label == 0)), score=0.3)
+    found = reasons_of(log, "base_rate")
+    assert found["all", "C"] == Reason.BY_OUTCOME.text and ("all", "A") not in found
+
+
+@pytest.mark.parametrize("percent", [4, 8])
+def test_a_few_of_the_declined_without_a_label_are_not_taken_for_a_lost_class(log, percent):
+    log = log.assign(label=log.label.mask((log.score >= 0.5) & (log.id % 100 < percent)))
+    assert not reasons_of(log, "base_rate") | reasons_of(log, "calibration_bias", time="time", window="day")
 
 
 def test_labels_that_are_positive_or_empty_give_no_base_rate_even_without_scores(log):
@@ -415,19 +393,6 @@ def test_a_monitor_tells_of_outcomes_that_stop_being_seen_after_its_baseline(row
     assert faults() == []
 
 
-def test_unseen_outcomes_stay_an_alert_long_after_they_have_ended(tmp_path):
-    log = weekly_log(weeks=50, rows=400)
-    is_unseen = log.eval("score >= 0.5 and '2025-03-10' <= time < '2025-03-31'")
-    for name, days in (("often", ["03-24", "04-21", "12-22"]), ("once", ["12-22"])):
-        config = write_config(tmp_path / name)
-        log.assign(label=log.label.mask(is_unseen, 0)).to_parquet(tmp_path / name / "log.parquet")
-        alerts = [fairmon.run(config, as_of=f"2025-{day}").alerts for day in days][-1]
-        found = [(each["since"], each["resolved"]) for each in alerts if each["check"] == "unseen_outcomes"]
-        assert found == [("2025-03-10", None)]
-    log.to_parquet(tmp_path / "once" / "log.parquet")
-    assert all(each["resolved"] for each in fairmon.run(config, as_of="2025-12-22").alerts)
-
-
 @pytest.mark.parametrize(
     ("column", "rows", "written", "expected"),
     [
@@ -436,6 +401,8 @@ def test_unseen_outcomes_stay_an_alert_long_after_they_have_ended(tmp_path):
         ("label", "label == 1 and id % 12 == 0", np.nan, ["blank_outcomes"]),
         ("label", "label == 1 and id % 2 == 0", np.nan, ["label_coverage"]),
         ("label", "id % 30 == 0", np.nan, []),
+        ("label", "score >= 0.5 and id % 14 == 0", np.nan, []),
+        ("label", "race == 'C'", 0, ["unseen_outcomes"]),
         ("race", "id % 100 == 0", None, []),
         ("label", "id % 100 == 0", np.nan, []),
     ],

@@ -147,8 +147,8 @@ def test_ids_that_begin_to_miss_far_down_the_log_are_bad_input(tmp_path):
     log = weekly_log(weeks=9, rows=3_000)
     log["id"] = log.id.map("id-{}".format)
     log.drop(columns="label").to_parquet(tmp_path / "log.parquet")
-    log.assign(id=log.id.mask(log.index >= 24_000, log.id.str.upper())).to_csv(tmp_path / "labels.csv")
-    with pytest.raises(fairmon.FairmonError, match="3,000 differ"):
+    log.assign(id=log.id.mask(log.index >= 26_400, log.id.str.upper())).to_csv(tmp_path / "labels.csv")
+    with pytest.raises(fairmon.FairmonError, match="for the week of 2025-03-03, 600 differ"):
         fairmon.run(write_config(tmp_path, columns=COLUMNS, labels={"source": "labels.csv"}), as_of="2025-03-10")
 
 

@@ -10,7 +10,7 @@ from fairmon.checks.data import stored
 from fairmon.checks.data.absences import Absence, MissingGroups, MissingLabels
 from fairmon.checks.data.contents import SPOIL_A_WINDOW, Contents
 from fairmon.checks.data.pauses import overdue_rows, windows_with_rows
-from fairmon.checks.data.selective import Blanks, Searched, may_have_blanks, unseen_outcomes
+from fairmon.checks.data.selective import Blanks, Searched, may_have_blanks, search_for_lapses
 from fairmon.checks.findings import BaselineIncomplete
 from fairmon.checks.observations import Observation, OpenBreaches
 from fairmon.config.monitor import Config
@@ -36,7 +36,7 @@ class Progress:
     breaches: tuple[Observation, ...] = ()
     spoiled: tuple[int, ...] = ()
     spoiled_labels: tuple[int, ...] = ()
-    in_doubt: Mapping[str, int] = field(default_factory=dict)  # as in `Blanks`
+    last_seen: Mapping[str, int] = field(default_factory=dict)  # as in `Blanks`
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,8 @@ def review_data(history: History, config: Config, memory: DataMemory) -> DataRev
     pauses = list(overdue_rows(history, seen, config.settle, context.fewest))
     # A group that has lost all its rows has its alert already.
     losses = [each for each in stored.rows_left_out(history) if ("missing_group", each.subject) not in now.open]
-    searched = unseen_outcomes(history, _basis(history, config, Progress()), memory.searched)
-    unseen = [replace(each, window=history.ended) for span in searched.values() for each in span]
+    searched = search_for_lapses(history, _settings(history, config), memory.searched)
+    unseen = [each for span in searched.values() for each in span if not _is_told_as_stall(each, now)]
     for observation in (*pauses, *losses, *unseen, *stored.repeated_rows(history)):
         now.take(observation)
     now.take(stored.store_differs(history))
@@ -145,13 +145,13 @@ def _judge_windows(context: Context, past: Progress) -> tuple[Progress, list[Obs
         progress = replace(progress, labels=windows[-1], absent_positives=labels.runs.absences())
 
     if may_have_blanks(history) and (windows := context.after(past.labels, history.final)):
-        blanks = Blanks(history, past.in_doubt)
+        blanks = Blanks(history, past.last_seen)
         for run, tally in context.batches(windows):
             for window, observations in blanks.judge(run, tally):
                 found += filter(breaches.take, observations)
                 if ("blank_outcomes", POPULATION) in breaches.open:
                     spoiled_labels.add(window)
-        progress = replace(progress, labels=windows[-1], in_doubt=blanks.in_doubt)
+        progress = replace(progress, labels=windows[-1], last_seen=blanks.last_seen)
 
     progress = replace(
         progress, breaches=breaches.all(), spoiled=tuple(sorted(spoiled)), spoiled_labels=tuple(sorted(spoiled_labels))
@@ -159,18 +159,28 @@ def _judge_windows(context: Context, past: Progress) -> tuple[Progress, list[Obs
     return replace(progress, digest=_basis(history, config, progress)), found
 
 
-def _basis(history: History, config: Config, progress: Progress) -> str:
-    """A digest that changes with the settings, the baseline, or the rows of a window that has been judged."""
+def _is_told_as_stall(unseen: Observation, now: OpenBreaches) -> bool:
+    stall = now.open.get(("no_new_labels", POPULATION))
+    return stall is not None and unseen.since >= stall.since
+
+
+def _settings(history: History, config: Config) -> str:
+    """A digest of the settings that these checks depend on, and of which rows are the baseline."""
     spec, baseline = history.spec, history.baseline
     of_log = spec.attributes, spec.horizon, spec.favourable, spec.max_rejected, spec.version
     settings = history.series, of_log, config.settle, config.min_group_size
     reference = history.baseline_windows or hashlib.sha256(baseline.keys.tobytes() + baseline.count.tobytes()).digest()
+    return digest(settings, config.labels.missing, reference)
+
+
+def _basis(history: History, config: Config, progress: Progress) -> str:
+    """A digest that changes with the settings, the baseline, or the rows of a window that has been judged."""
     judged = [
         cursor is not None and [item for item in digests.items() if item[0] <= min(cursor, history.ended)]
         for cursor, digests in ((progress.scores, history.score_digests), (progress.labels, history.digests))
     ]
     is_ahead = progress.scores is not None and progress.scores > history.ended
-    return digest(settings, config.labels.missing, reference, judged, is_ahead)
+    return digest(_settings(history, config), judged, is_ahead)
 
 
 def _one_by_one(context: Context, windows: list[int]) -> Iterator[tuple[int, Tally]]:

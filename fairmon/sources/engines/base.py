@@ -16,7 +16,7 @@ from fairmon.core.spec import DateOrder
 ColumnType = Literal["text", "integer", "float32", "number", "boolean", "wall", "instant"]
 Step = str | int  # into nested data: a key, or a position counted from 0
 
-HEAD_ROWS = 1_000_000  # in which ids are examined. Reading them again takes under a second
+HEAD_ROWS = 1_000_000  # in which ids are examined, at a cost of about half a second for each column
 ISO_TIME = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
 PLAIN_TIME = "____-__-_____:__:__"  # for LIKE, which is quicker than a regular expression
 ISO_OFFSET = r"(Z|[+-](0\d|1[0-5])(:?[0-5]\d)?)"
