@@ -20,9 +20,7 @@ from fairmon.core.tally import LABEL, UNLABELLED, UNSCORED, Tally
 OVERRIDES = 0.2
 _LOWEST_EBB = 0.2  # of its usual level, to which a real rate may sink: in a season, or among those whom a rule clears
 _LEAST_FALL = np.log(4 / 3)  # in log odds. A large log shows the slightest bump in a model's scores
-# Shares of the smaller side's rows, on each side of the cut-off. The scores' rise across a wide band hides a slight
-# fall, and a narrow one needs many rows.
-_BANDS = (1 / 4, 1 / 16)
+_NEAR = 0.25  # of the smaller side's rows, on each side of the cut-off. Further out, the scores' rise hides a fall
 _MOST_BLOCKS, _MOST_SUMS = 64, 100_000  # of windows, and of blocks times cells: they bound the time and memory
 
 ROWS, _WEIGHT, _SCORE = range(3)  # the sums
@@ -204,14 +202,14 @@ class OutcomeSums:
         The clearest fall is taken first, and then the other rows are searched again, so that one group's is not laid to
         all. So the lapses that are `found` already are left out too.
         """
-        bands = [without_lapses(self._near_cut_off(share), found) for share in _BANDS]
-        while True:  # each turn takes the labels of some of the bands' rows
-            tried = (self._clearest_fall(band, columns, looks) for band in bands for columns in splits)
+        band = without_lapses(self._near_cut_off(), found)
+        while True:  # each turn takes the labels of some of the band's rows
+            tried = (self._clearest_fall(band, columns, looks) for columns in splits)
             excess, lapse = max(tried, key=lambda each: each[0])
             if excess <= 0:
                 return
             yield lapse
-            bands = [without_lapses(band, [lapse]) for band in bands]
+            band = without_lapses(band, [lapse])
 
     def _clearest_fall(self, band: Tally, columns: tuple[str, ...], looks: float) -> tuple[float, Lapse]:
         """Among the groups of `columns` and the runs of 1, 2, 4… blocks; with its z beyond what is needed."""
@@ -237,7 +235,7 @@ class OutcomeSums:
         if excess.max() > 0:
             # Scores that rank backwards give a fall too. So can cut-offs that differ, as by product, since the two
             # sides are then other people.
-            is_astray = np.where(band.decision == risky, band.bin < self._cut_off, band.bin > self._cut_off)
+            is_astray = np.where(band.decision == risky, band.bin < self._cut_off[1], band.bin > self._cut_off[1])
             astray, every = (np.bincount(group, band.weight * each, len(groups)) for each in (is_astray, True))
             safer = self.by_group(group_of_cell)[0, :, :UNLABELLED, safe].sum(axis=-2)
             excess *= _ranks_forward(safer) & (astray <= OVERRIDES * every)
@@ -245,25 +243,19 @@ class OutcomeSums:
         cells, windows = self.affected(group_of_cell == at, columns), self._windows(start[run], stop[run] - start[run])
         return float(excess[run, at]), Lapse(columns, groups[at], cells, Side(risky), *windows)
 
-    def _near_cut_off(self, share: float) -> Tally:
-        """The rows around the score at which a threshold would give the decisions their shares."""
-        tally, (below, rows) = self._tally, self._ranks
-        low, high = np.searchsorted(below, rows[self._safe] + share * rows.min() * np.array([-1, 1]))
+    def _near_cut_off(self) -> Tally:
+        tally, (low, _, high) = self._tally, self._cut_off
         near = tally.select(np.flatnonzero((tally.bin >= low) & (tally.bin <= high)))
         # A fallback value has its own rate of positives. It shows as a crowded bin, for all or in one cell and block.
         own = self._block_of(near) * len(tally.cells) + self._cell[near.cell]
         return near.select(~(_is_crowded(near, np.zeros_like(own)) | _is_crowded(near, own)))
 
     @cached_property
-    def _ranks(self) -> tuple[Floats, Floats]:
-        """The weight of the scored rows up to each bin, and with each decision."""
+    def _cut_off(self) -> Ints:
+        """The bin at which a threshold would give the decisions their shares, between the ends of its band."""
         below = np.bincount(self._tally.bin - UNSCORED, self._tally.weight)[1:].cumsum()
-        return below, self._sums[0, _WEIGHT].sum(axis=(0, 2, 3))
-
-    @property
-    def _cut_off(self) -> int:
-        below, rows = self._ranks
-        return int(np.searchsorted(below, rows[self._safe]))
+        rows = self._sums[0, _WEIGHT].sum(axis=(0, 2, 3))
+        return np.searchsorted(below, rows[self._safe] + _NEAR * rows.min() * np.array([-1, 0, 1]))
 
     def _block_of(self, tally: Tally) -> Ints:
         entries = np.diff(np.searchsorted(tally.window, self._firsts), append=len(tally))

@@ -27,10 +27,10 @@ def unseen_alerts(config, *days):
     return [(each["id"], each["since"], each["resolved"]) for each in alerts if each["check"] == "unseen_outcomes"]
 
 
-def test_among_few_groups_twenty_declined_rows_with_no_positive_are_no_chance():
+def test_among_few_groups_sixteen_declined_rows_with_no_positive_are_no_chance():
     log = rare_log(4_000)
-    own = pd.concat([log[~log.flag][:400], log[log.flag][:20].assign(label=0)]).assign(race="C")
-    assert unlabelled(pd.concat([log, own]), threshold=0.3, subject="none") == 20
+    own = pd.concat([log[~log.flag][:400], log[log.flag][:16].assign(label=0)]).assign(race="C")
+    assert unlabelled(pd.concat([log, own]), threshold=0.3, subject="none") == 16
 
 
 def test_chance_alone_takes_no_labels_from_many_small_groups():
@@ -59,9 +59,9 @@ def test_those_whom_a_rule_declines_can_go_unseen_while_the_models_are_followed_
     assert bias == pytest.approx((log.score - log.label).mean())
 
 
-@pytest.mark.parametrize("unseen", [0, 4])
-def test_a_large_log_shows_that_fewer_than_half_of_the_declined_are_unseen(unseen):
-    log = rare_log(600_000)
+@pytest.mark.parametrize("unseen", [0, 3])
+def test_a_large_log_shows_that_under_a_third_of_the_declined_are_unseen(unseen):
+    log = rare_log(300_000)
     written = log.assign(score=log.score.round(3), label=log.label.mask(log.flag & (log.id % 10 < unseen), 0))
     tpr = figure(fairmon.audit(written, decision="flag", **COLUMNS).metrics, "all", "tpr")
     assert "one side" in tpr.reason if unseen else tpr.value == pytest.approx(log.flag[log.label == 1].mean())
