@@ -8,7 +8,7 @@ were, in pandas, and the product is used only through its public functions and c
 
 Where the mess loses no information, right means equal to 1e-9, and nothing may be refused or alert. Otherwise it means
 within a tenth of the truth, or within twice the figure's own 95% margin: rows lost at random move a figure by chance.
-Where a decision hid the outcome, base rate and AUROC may be those of the labelled rows, as the manual defines them.
+Where a decision hid the outcome, base rate and AUROC may be those of the seen rows or of the approved.
 """
 
 import json
@@ -215,14 +215,15 @@ def _as_logged(rows):
 
 def true_figures(rows):
     """The oracle. For each metric, the values that are right."""
-    label, decision, score, is_seen = rows.label, rows.decision, rows.score, rows.is_seen
+    label, decision, score = rows.label, rows.decision, rows.score
+    seen = [] if rows.is_seen.all() else [rows.is_seen, decision == 0]
     return {
         "selection_rate": [decision.mean()],
         "mean_score": [score.mean()],
-        "base_rate": [label.mean(), label[is_seen].mean()],
+        "base_rate": [label.mean(), *(label[each].mean() for each in seen)],
         "tpr": [decision[label == 1].mean()],
         "fpr": [decision[label == 0].mean()],
-        "auroc": [_auroc(label, score), _auroc(label, score.where(is_seen))],
+        "auroc": [_auroc(label, score), *(_auroc(label, score.where(each)) for each in seen)],
     }
 
 

@@ -16,6 +16,7 @@ from fairmon.results.caveats import on_probabilities
 from fairmon.results.comparison import Model, ModelPair, compare_versions
 from fairmon.results.comparison_words import passages
 from fairmon.results.dataset import Dataset
+from fairmon.sources.scores import require_sound
 from fairmon.stats.jackknife import has_clumps
 from fairmon.stats.withholding import Withholding
 
@@ -107,15 +108,7 @@ def _compare_scores(data: Any, old: Spec, new: Spec) -> ModelPair:
             f"{names[0]} has the logged decisions, and {names[1]} decides at {new.on_log_scale(new.threshold or 0):g}."
         )
     try:
-        before = Dataset.read(data, replace(old, paired_scores=names, deals_by_value=not old.subject))
-        splits = ((), *old.attributes, old.named_columns)
-        if before.spec.deals_by_value and any(has_clumps(before.pooled, columns) for columns in splits):
-            before = Dataset.read(data, replace(old, paired_scores=names))
-        # Both scores must be judged on the same labels, whichever's decisions hid some outcomes.
-        new = replace(new, paired_scores=names, deals_by_value=before.spec.deals_by_value)
-        after = Dataset.read(data, new, before if before.is_censored else None)
-        if after.is_censored and not before.is_censored:
-            before = Dataset.read(data, replace(old, paired_scores=names, deals_by_value=new.deals_by_value), after)
+        before, after = _read_both(data, *(replace(each, paired_scores=names) for each in (old, new)))
     except InputError as error:
         # A row needs both scores, so the message may blame the wrong one. Read alone, each tells its own fault.
         for spec in (old, new) if error.check == "too_many_rejects" else ():
@@ -127,6 +120,24 @@ def _compare_scores(data: Any, old: Spec, new: Spec) -> ModelPair:
     if not after.spec.has_scores:  # its scores are decisions, so only those can be compared
         both = replace(both, spec=after.spec)
     return ModelPair(both.with_notes(*notes, *on_probabilities(both.spec)), *models)
+
+
+def _read_both(data: Any, old: Spec, new: Spec) -> tuple[Dataset, Dataset]:
+    """Two scores' datasets, with the same rows in each jackknife block, and the same labels."""
+    before = Dataset.read(data, replace(old, deals_by_value=not old.subject))
+    splits = ((), *old.attributes, old.named_columns)
+    if before.spec.deals_by_value and any(has_clumps(before.pooled, columns) for columns in splits):
+        before = Dataset.read(data, old)
+    old, new = (replace(each, deals_by_value=before.spec.deals_by_value) for each in (old, new))
+    after = Dataset.read(data, new)
+    # Where one score's decisions hid outcomes, the other's seem to as well, but account for fewer of them.
+    if after.unseen is not None and (before.unseen is None or after.unseen > before.unseen):
+        before = Dataset.read(data, old, chooser=after)
+    elif before.unseen is not None:
+        after = Dataset.read(data, new, chooser=before)
+    for each in (before, after):
+        require_sound(each.tally, each.spec)
+    return before, after
 
 
 def _one_or_more(given: object) -> list[Any]:

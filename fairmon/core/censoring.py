@@ -18,16 +18,17 @@ from fairmon.core.tally import LABEL, UNLABELLED, UNSCORED, Tally
 
 # A few declined rows do get an outcome, when someone overrides the model. They are no sample of the rest.
 OVERRIDES = 0.2
-_LOWEST_EBB = 0.2  # of its usual level, to which a real rate may sink: in a season, or among those whom a rule clears
+_LOWEST_EBB = 0.2  # of its usual level, to which everyone's real rate may sink, as in a season
+_LEAST_SHORTFALL = 0.5  # of the safer side's rate. Under a poor model, the two sides' rates are about equal
 _LEAST_FALL = np.log(4 / 3)  # in log odds. A large log shows the slightest bump in a model's scores
 _NEAR = 0.25  # of the smaller side's rows, on each side of the cut-off. Further out, the scores' rise hides a fall
-_MOST_BLOCKS, _MOST_SUMS = 64, 100_000  # of windows, and of blocks times cells: they bound the time and memory
+_MOST_BUCKETS, _MOST_SUMS = 64, 100_000  # of windows, and of buckets times cells: they bound the time and memory
 
 ROWS, _WEIGHT, _SCORE = range(3)  # the sums
 
 
 class Side(NamedTuple):
-    """The rows with one decision, or with either. A rule's rows have no score, and can go unseen by themselves."""
+    """The rows with one decision, or with either. Those whom a rule declines have no score, and may alone go unseen."""
 
     decision: int | None
     by_rule: bool = False
@@ -50,14 +51,14 @@ class Lapse:
 
 
 def lapses(tally: Tally, spec: Spec, looks: float = 1) -> list[Lapse]:
-    """Where some rows have no positives, or too few. Of the former, the widest groups come first.
+    """Where some rows have no positives, or too few.
 
     The tally must hold only windows whose labels are final. More evidence is needed if this is one of many `looks`.
     """
     if not (spec.has_labels and len(tally)):
         return []
-    blocks = min(_MOST_BLOCKS, _MOST_SUMS * (BLOCKS if spec.subject else 1) // len(tally.cells))
-    outcomes = OutcomeSums(tally, spec, int(tally.window[-1]), blocks)
+    buckets = min(_MOST_BUCKETS, _MOST_SUMS * (BLOCKS if spec.subject else 1) // len(tally.cells))
+    outcomes = OutcomeSums(tally, spec, int(tally.window[-1]), buckets)
     splits = [each for each in spec.splits if set(each) <= set(tally.columns)]
     found = [lapse for columns in splits for lapse in outcomes.empty_runs(columns, looks)]
     return [*found, *outcomes.falls(splits, found, looks)] if spec.has_decision else found
@@ -73,27 +74,27 @@ def without_lapses(tally: Tally, found: Sequence[Lapse]) -> Tally:
 
 
 class OutcomeSums:
-    """A tally's sums in up to so many `blocks` of windows, with the tests for missing positives.
+    """A tally's sums in up to so many `buckets` of windows, with the tests for missing positives.
 
     They are [scored or unscored, sum, label, decision, …]. A row with no label counts as a negative in the windows
     after `negative_after`.
     """
 
-    def __init__(self, tally: Tally, spec: Spec, negative_after: int, blocks: int = 1) -> None:
+    def __init__(self, tally: Tally, spec: Spec, negative_after: int, buckets: int = 1) -> None:
         self._tally, self._spec, windows = tally, spec, tally.windows
-        self._blocks = blocks = max(min(blocks, len(windows)), 1)
-        bounds = np.arange(blocks + 1) * len(windows) // blocks
+        self._buckets = buckets = max(min(buckets, len(windows)), 1)
+        bounds = np.arange(buckets + 1) * len(windows) // buckets
         self._firsts, self._lasts = (windows[each] if len(windows) else each for each in (bounds[:-1], bounds[1:] - 1))
         cells, self._cell = tally.cells_of([name for name in tally.columns if name != BLOCK])
-        size = blocks * len(cells)
+        size = buckets * len(cells)
         sums = np.zeros((3, 12 * size))
         for chunk in tally.chunks():
             label = np.where((chunk.label == UNLABELLED) & (chunk.window > negative_after), 0, chunk.label)
             place = ((chunk.bin == UNSCORED) * 6 + label * 2 + chunk.decision) * size + self._cell[chunk.cell]
-            if blocks > 1:
-                place += self._block_of(chunk) * len(cells)
+            if buckets > 1:
+                place += self._bucket_of(chunk) * len(cells)
             sums += [np.bincount(place, column, 12 * size) for column in (chunk.count, chunk.weight, chunk.score_sum)]
-        self._sums = sums.reshape(3, 2, 3, 2, blocks, len(cells)).swapaxes(0, 1)
+        self._sums = sums.reshape(3, 2, 3, 2, buckets, len(cells)).swapaxes(0, 1)
 
         _, weight, score = self._sums[0, :, :UNLABELLED].sum(axis=(1, 3, 4))
         means = ratio(score, weight)
@@ -101,10 +102,11 @@ class OutcomeSums:
         self._risky = int(means[1] > means[0]) if np.isfinite(means).all() and means[0] != means[1] else self._refusal
         self._safe = 1 - self._risky
         self.sides = [Side(decision) for decision in (0, 1) if spec.has_decision]
-        self.sides += [Side(decision, by_rule=True) for decision in (0, 1) if self._sums[1, ROWS, :, decision].any()]
+        self._has_scored_risky, has_unscored_risky = (each[ROWS, :, self._risky].any() for each in self._sums)
+        self.sides += [Side(self._risky, by_rule=True)] * bool(has_unscored_risky)
 
     def by_group(self, group_of_cell: Ints) -> Floats:
-        """The sums by […, block, group]."""
+        """The sums by […, bucket, group]."""
         group = np.zeros(self._sums.shape[-1], np.int64)
         group[self._cell] = group_of_cell
         return _added(self._sums, group)
@@ -121,10 +123,7 @@ class OutcomeSums:
         scored, unscored = sums[:, :, :UNLABELLED]
         if side.decision == self._risky:
             return self._riskier_lacks(scored, unscored, side.by_rule, z)
-        if not side.by_rule:
-            return self._safer_lacks(scored, unscored) > surprise_at(z)
-        own, rest = unscored[ROWS, :, self._safe], scored[ROWS, :, self._safe]
-        return np.asarray((own[1] == 0) & (self._surprise_of_none(own[0], rest.sum(axis=0), rest[1]) > surprise_at(z)))
+        return self._safer_lacks(scored, unscored) > surprise_at(z)
 
     def _riskier_lacks(self, scored: Floats, unscored: Floats, by_rule: bool, z: Floats | float) -> Bools:
         """The riskier side has at least the other's rate of positives, if the scores rank the right way."""
@@ -134,7 +133,9 @@ class OutcomeSums:
         rates = ratio(sides[_WEIGHT, 1], sides[_WEIGHT].sum(axis=0))
         ranks_forward = _ranks_forward(scored[:, :, safe])
         is_events_only = spec.missing_is_negative and not spec.has_scores
-        allowed = OVERRIDES if by_rule else np.where(ranks_forward, 0.5, OVERRIDES * is_events_only)
+        allowed = np.where(ranks_forward, _LEAST_SHORTFALL, OVERRIDES if is_events_only else 0.0)
+        if by_rule and self._has_scored_risky:  # a rule beside the model may well flag people of little risk
+            allowed = np.zeros_like(allowed)
         lacks = (rates[0] <= allowed * rates[1]) & (z_of_difference(rows, events) > z) & sides[ROWS, :, 1].all(axis=0)
         if spec.is_probability and not by_rule:
             surprise = -rows[0] * np.log1p(-np.clip(_predicted_rates(scored)[risky], 0.0, 0.9))  # of no positive at all
@@ -154,24 +155,20 @@ class OutcomeSums:
         missed = np.minimum(missed, counts[1, risky]) * is_empty
         return np.asarray(missed * self._falloff if missed.max() > 1 and not spec.missing_is_negative else missed)
 
-    def _surprise_of_none(self, exposure: Floats, of_rest: Floats, events: Floats) -> Floats:
-        """−log of the chance that all the `events` fall among the rest, even with the rate at its lowest ebb."""
-        return np.asarray(events / self._repeats * np.log1p(_LOWEST_EBB * ratio(exposure, of_rest, 0.0)))
-
     def empty_runs(self, columns: tuple[str, ...], looks: float) -> Iterator[Lapse]:
-        """The runs of blocks in which a side of some group of `columns`, or all of it, has no positive and should."""
-        (groups, group_of_cell), blocks = self._tally.cells_of(columns), self._blocks
-        sums = self.by_group(group_of_cell).swapaxes(-1, -2).reshape(2, 3, 3, 2, -1)  # each group's blocks in turn
+        """The runs of buckets in which a side of some group of `columns`, or all of it, has no positive and should."""
+        (groups, group_of_cell), buckets = self._tally.cells_of(columns), self._buckets
+        sums = self.by_group(group_of_cell).swapaxes(-1, -2).reshape(2, 3, 3, 2, -1)  # each group's buckets in turn
         for side in (Side(None), *self.sides):
             is_empty = self._events(sums, side) == 0
-            begins = is_empty & ((np.arange(len(is_empty)) % blocks == 0) | ~np.roll(is_empty, 1))
+            begins = is_empty & ((np.arange(len(is_empty)) % buckets == 0) | ~np.roll(is_empty, 1))
             if not begins.any():
                 continue
             run = np.cumsum(begins)[is_empty] - 1
-            (group, start), length = np.divmod(np.flatnonzero(begins), blocks), np.bincount(run)
+            (group, start), length = np.divmod(np.flatnonzero(begins), buckets), np.bincount(run)
             of_runs, z = _added(sums[..., is_empty], run), self._needed(length, len(groups) * looks)
             if side.decision is None:
-                is_lapse = self._all_lack(of_runs, columns, group_of_cell, group) > surprise_at(z)
+                is_lapse = self._all_lack(of_runs, columns, group, start, length) > surprise_at(z)
             else:
                 is_lapse = self.lacks_events(of_runs, side, z)
             for at in np.flatnonzero(is_lapse):
@@ -186,15 +183,28 @@ class OutcomeSums:
         events = unscored if side.by_rule else scored if side.decision == self._risky else scored + unscored
         return np.asarray(events[side.decision])
 
-    def _all_lack(self, of_runs: Floats, columns: tuple[str, ...], group_of_cell: Ints, group: Ints) -> Floats:
-        """`_surprise_of_none` for each run of a `group`, against that group's other windows and versions."""
-        _, whole_of_cell = self._tally.cells_of([name for name in columns if name != self._spec.version])
-        whole_of_group = np.zeros(group_of_cell.max() + 1, np.int64)
-        whole_of_group[group_of_cell] = whole_of_cell
-        wholes = self.by_group(whole_of_cell).sum(axis=-2)[..., whole_of_group[group]]
-        exposure = _SCORE if self._spec.is_probability else _WEIGHT
-        own, whole = (each[:, exposure, :UNLABELLED].sum(axis=(0, 1, 2)) for each in (of_runs, wholes))
-        return self._surprise_of_none(own, whole - own, self._events(wholes, Side(None)))
+    def _all_lack(self, of_runs: Floats, columns: tuple[str, ...], group: Ints, start: Ints, length: Ints) -> Floats:
+        """−log of the chance that all of a group's positives fall outside each run.
+
+        Probabilities say what to expect of a version, so its group's other versions count too.
+        """
+        spec, tally = self._spec, self._tally
+
+        def totals(sums: Floats) -> Floats:
+            """The positives, and what they are proportional to."""
+            exposure = sums[:, _SCORE if spec.is_probability else _WEIGHT, :UNLABELLED].sum(axis=(0, 1, 2))
+            return np.array([self._events(sums, Side(None)), exposure])
+
+        _, whole_of_cell = tally.cells_of([name for name in columns if name != spec.version or not spec.is_probability])
+        whole_of_group = np.zeros(len(tally.cells), np.int64)
+        whole_of_group[tally.cells_of(columns)[1]] = whole_of_cell
+        wholes, own = totals(self.by_group(whole_of_cell)), totals(of_runs)
+        events, exposure = wholes.sum(axis=1)[:, whole_of_group[group]] - own
+        # A lull that the other rows share in those windows is real.
+        so_far = np.pad(wholes.sum(axis=2).cumsum(axis=1), ((0, 0), (1, 0)))
+        others = so_far[:, start + length] - so_far[:, start] - own
+        ebb = np.clip(ratio(others[0] * so_far[1, -1], others[1] * so_far[0, -1], 0.0), _LOWEST_EBB, 1.0)
+        return np.asarray(events / self._repeats * np.log1p(ebb * ratio(own[1], exposure, 0.0)))
 
     def falls(self, splits: Sequence[tuple[str, ...]], found: Sequence[Lapse], looks: float) -> Iterator[Lapse]:
         """Where only some of the riskier side are followed up: the odds of a positive fall at the cut-off.
@@ -212,21 +222,23 @@ class OutcomeSums:
             band = without_lapses(band, [lapse])
 
     def _clearest_fall(self, band: Tally, columns: tuple[str, ...], looks: float) -> tuple[float, Lapse]:
-        """Among the groups of `columns` and the runs of 1, 2, 4… blocks; with its z beyond what is needed."""
-        (groups, group_of_cell), risky, safe, blocks = band.cells_of(columns), self._risky, self._safe, self._blocks
-        lengths = 2 ** np.arange((blocks - 1).bit_length(), -1, -1)  # the longest first, which then wins a tie
-        start = np.tile(np.arange(blocks), len(lengths))
-        stop = np.minimum(start + np.repeat(lengths, blocks), blocks)
-        shape, group = (3, 2, blocks + 1, len(groups)), group_of_cell[band.cell]  # label, decision, block, group
-        place = np.ravel_multi_index((band.label, band.decision, self._block_of(band) + 1, group), shape)
+        """Among the groups of `columns` and the runs of 1, 2, 4… buckets; with its z beyond what is needed."""
+        (groups, group_of_cell), risky, safe, buckets = band.cells_of(columns), self._risky, self._safe, self._buckets
+        lengths = 2 ** np.arange((buckets - 1).bit_length(), -1, -1)  # the longest first, which then wins a tie
+        start = np.tile(np.arange(buckets), len(lengths))
+        stop = np.minimum(start + np.repeat(lengths, buckets), buckets)
+        shape, group = (3, 2, buckets + 1, len(groups)), group_of_cell[band.cell]  # label, decision, bucket, group
+        place = np.ravel_multi_index((band.label, band.decision, self._bucket_of(band) + 1, group), shape)
         columns_so_far = (
             np.bincount(place, each, np.prod(shape)).reshape(shape)[:UNLABELLED].cumsum(axis=2)
             for each in (band.weight, band.weight_square)
         )
         weight, squares = (each[:, :, stop] - each[:, :, start] for each in columns_so_far)
-        has_both_sides = (weight.sum(axis=0) > 0).all(axis=0)
+        has_both_sides = (np.minimum(weight, squares).sum(axis=0) > 0).all(
+            axis=0
+        )  # a vast weight may round others away
         # Woolf's test, with half a row more in each class. A weighted count has the relative variance Σw² / (Σw)².
-        half = ratio(squares.sum(axis=0), weight.sum(axis=0), 1.0) / 2
+        half = np.where(has_both_sides, ratio(squares.sum(axis=0), weight.sum(axis=0)), 1.0) / 2
         weight, squares = weight + half, squares + 2 * half**2
         log_odds = np.log(weight[1] / weight[0])
         fall = log_odds[safe] - log_odds[risky]
@@ -246,8 +258,8 @@ class OutcomeSums:
     def _near_cut_off(self) -> Tally:
         tally, (low, _, high) = self._tally, self._cut_off
         near = tally.select(np.flatnonzero((tally.bin >= low) & (tally.bin <= high)))
-        # A fallback value has its own rate of positives. It shows as a crowded bin, for all or in one cell and block.
-        own = self._block_of(near) * len(tally.cells) + self._cell[near.cell]
+        # A fallback value has its own rate of positives. It shows as a crowded bin, for all or in one cell and bucket.
+        own = self._bucket_of(near) * len(tally.cells) + self._cell[near.cell]
         return near.select(~(_is_crowded(near, np.zeros_like(own)) | _is_crowded(near, own)))
 
     @cached_property
@@ -255,18 +267,18 @@ class OutcomeSums:
         """The bin at which a threshold would give the decisions their shares, between the ends of its band."""
         below = np.bincount(self._tally.bin - UNSCORED, self._tally.weight)[1:].cumsum()
         rows = self._sums[0, _WEIGHT].sum(axis=(0, 2, 3))
-        return np.searchsorted(below, rows[self._safe] + _NEAR * rows.min() * np.array([-1, 0, 1]))
+        return np.asarray(np.searchsorted(below, rows[self._safe] + _NEAR * rows.min() * np.array([-1, 0, 1])))
 
-    def _block_of(self, tally: Tally) -> Ints:
+    def _bucket_of(self, tally: Tally) -> Ints:
         entries = np.diff(np.searchsorted(tally.window, self._firsts), append=len(tally))
-        return np.repeat(np.arange(self._blocks), entries)
+        return np.repeat(np.arange(self._buckets), entries)
 
-    def _windows(self, start: int, blocks: int) -> tuple[int, int]:
-        return int(self._firsts[start]), int(self._lasts[start + blocks - 1])
+    def _windows(self, start: int, buckets: int) -> tuple[int, int]:
+        return int(self._firsts[start]), int(self._lasts[start + buckets - 1])
 
     def _needed(self, lengths: Ints, tests: float) -> Floats:
-        """The deviate for runs of so many blocks. Any but the whole log was picked among all starts and ends."""
-        return np.where(lengths == self._blocks, needed_deviate(tests), needed_deviate(tests * self._blocks**2))
+        """The deviate for runs of so many buckets. Any but the whole log was picked among all starts and ends."""
+        return np.where(lengths == self._buckets, needed_deviate(tests), needed_deviate(tests * self._buckets**2))
 
     @cached_property
     def _repeats(self) -> float:

@@ -215,10 +215,9 @@ class Spec:
 
     @property
     def splits(self) -> list[tuple[str, ...]]:
-        """The columns by which faults are looked for, widest first: none, each attribute's, and those by version."""
+        """The columns by which faults are looked for: none, each attribute's, and those by version."""
         splits = [(), *self.attributes]
-        splits += [(*each, self.version) for each in splits if self.version and self.version not in each]
-        return sorted(splits, key=len)
+        return splits + [(*each, self.version) for each in splits if self.version and self.version not in each]
 
     @property
     def estimated(self) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fairmon.core.arrays import Ints
+from fairmon.core.arrays import Ints, ratio
 from fairmon.core.censoring import lapses, without_lapses
 from fairmon.core.errors import FairmonError
 from fairmon.core.groups import Attribute, band_advice, lay_out
@@ -48,7 +48,7 @@ class Dataset:
     labels: Labels | None = None  # a monitor's; all of a log's labels are taken as final
     period: Period | None = None  # if one was named
     min_group_size: int = MIN_GROUP_SIZE  # for a page, unless another is asked for
-    is_censored: bool = False  # whether rows that were written as negatives have lost their labels
+    unseen: float | None = None  # if some rows lost their labels, about how many of them were not followed up
 
     @classmethod
     def read(cls, data: Any, spec: Spec, chooser: "Dataset | None" = None) -> "Dataset":
@@ -73,11 +73,12 @@ class Dataset:
             settled = Labels.of(reading.tally, spec).settled(reading.tally)
             tally = without_lapses(settled, lapses(settled, spec))
         rows, notes = _recounted(reading.total, reading.notes, reading.tally, tally)
-        scores.require_sound(tally, spec)
+        if not spec.paired_scores:  # their labels are settled together first
+            scores.require_sound(tally, spec)
         notes += band_advice(spec, tally.cells)
         title = File(os.fspath(data)).path.name if isinstance(data, str | os.PathLike) else "The table"
-        is_censored = rows.unlabelled > reading.total.unlabelled
-        return cls(title, spec, tally, lay_out(spec, tally.cells, tally), rows, notes, is_censored=is_censored)
+        unseen = _unseen(reading.tally, tally) if rows.unlabelled > reading.total.unlabelled else None
+        return cls(title, spec, tally, lay_out(spec, tally.cells, tally), rows, notes, unseen=unseen)
 
     @classmethod
     def of_period(cls, name: str, period: Period) -> "Dataset":
@@ -152,6 +153,12 @@ class Dataset:
     @property
     def _final_windows(self) -> Tally:
         return self.tally.between(POOLED, self.labels.final) if self.labels else self.tally
+
+
+def _unseen(before: Tally, after: Tally) -> float:
+    """The rows that lost their labels, less as many as it takes to give the positives among them."""
+    logged, kept = (each.rows_by_outcome()[:UNLABELLED].sum(axis=1) for each in (before, after))
+    return float((logged - kept).sum() - (logged - kept)[1] * ratio(kept.sum(), kept[1], 0.0))
 
 
 def _labelled_like(chooser: Tally, tally: Tally) -> Tally:

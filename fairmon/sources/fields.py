@@ -1,5 +1,6 @@
 """The fields of a row, as SQL: each column of the log and of the tables joined to it, read as what it stands for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -278,15 +279,17 @@ class Fields:
                 columns[alias] = self.engine.as_text("NULL")
                 continue
             column = part.find(name, "a group" if is_group else "the version" if name == spec.version else "a segment")
-            if edges := self.spec.bands.get(name):
-                value = table.number(part, column)
-                stored = [values.as_stored(edge, column) for edge in edges]
-                bands = search_tree(value, stored, list(map(self.engine.literal, band_names(edges))))
-                blank = values.is_blank(self.engine, column)
-                columns[alias] = f"CASE WHEN ABS({value}) < 1e50 THEN {bands} WHEN NOT {blank} THEN '{BAD_BAND}' END"
-            else:
-                columns[alias] = values.as_group(self.engine, column)
+            columns[alias] = self.group_name(table, part, column, spec.bands.get(name))
         return columns
+
+    def group_name(self, table: InputTable, part: Part, column: Column, edges: Sequence[float] | None) -> str:
+        """SQL for a row's group: the column's value, or its band."""
+        if not edges:
+            return values.as_group(self.engine, column)
+        value, stored = table.number(part, column), [values.as_stored(edge, column) for edge in edges]
+        bands = search_tree(value, stored, list(map(self.engine.literal, band_names(edges))))
+        blank = values.is_blank(self.engine, column)
+        return f"CASE WHEN ABS({value}) < 1e50 THEN {bands} WHEN NOT {blank} THEN '{BAD_BAND}' END"
 
     def _key(self, column: Column, per: JoinKey) -> str:
         return column.sql if self.keys_are_integers(per) else values.as_id(self.engine, column)

@@ -214,7 +214,9 @@ def _advice(query: Query, reason: str) -> str:
         BAD_COUNT: f"The column {spec.count!r} must hold a whole number of 0 or more in each row.",
         "bad time": f"Write the times in {spec.time!r} {times}; check date_order if it is set.",
         "bad label time": f"Write the times in {spec.label_time!r} {times}, or leave them empty.",
-        "bad score": f"The column {spec.score!r} must hold a number in each row: check that it is the score, and "
+        "bad score": f"Two scores are compared on the same rows, which need numbers in {listing(spec.paired_scores)}."
+        if spec.paired_scores
+        else f"The column {spec.score!r} must hold a number in each row: check that it is the score, and "
         "not a decision. A row with an empty score counts only if its decision is logged (--decision).",
         "bad weight": f"The column {spec.weight!r} must hold a number of 0 or more in each row.",
         "bad number for a band": f"Columns with bands ({listing(spec.bands)}) must hold numbers, or be empty.",

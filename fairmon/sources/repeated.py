@@ -56,14 +56,18 @@ def _repeats(fields: Fields, part: Part, name: str, groups: list[str]) -> bool:
     found = [column for column in part.columns if column.name == name]
     if len(found) != 1:
         return False
-    texts = [f"COALESCE({engine.as_text(part.find(group, 'a group').sql)}, '')" for group in groups]
-    cell = " || '|' || ".join(texts) or "''"
+    names = (
+        fields.group_name(fields.log, part, part.find(each, "a group"), fields.spec.bands.get(each)) for each in groups
+    )
+    cell = (
+        " || '|' || ".join(f"NULLIF(LOWER(TRIM({each})), '')" for each in names) or "''"
+    )  # an empty one tells nothing
     who, logged, count = found[0].sql if found[0].kind == "integer" else values.as_id(engine, found[0]), "0", "COUNT(*)"
     if name == fields.spec.id and (time := fields.spec.time) and part.has(time):  # copies and shadow scores count once
         logged = part.find(time, "the time").sql
         count = f"COUNT(DISTINCT SUBSTR({engine.as_text('logged')}, 1, 10))"
     head = f"SELECT {who} AS who, {cell} AS cell, {logged} AS logged FROM {part.relation} LIMIT {HEAD_ROWS}"
-    each = f"""SELECT {count} AS n, MIN(cell) AS cell, CASE WHEN MIN(cell) = MAX(cell) THEN 1 ELSE 0 END AS is_one
+    each = f"""SELECT {count} AS n, MIN(cell) AS cell, CASE WHEN MIN(cell) <> MAX(cell) THEN 0 ELSE 1 END AS is_one
         FROM ({head}) head WHERE who IS NOT NULL GROUP BY who"""
     cells = engine.fetch(
         f"""SELECT SUM(n * is_one), SUM(n * n * is_one), COUNT(CASE WHEN n > 1 THEN 1 END), SUM(1 - is_one)

@@ -247,7 +247,8 @@ def restrict_to_observed(panel: Panel, of_scored: Ints | None = None, unseen: Bo
 def like_pooled(panel: Panel, pooled: Panel) -> Panel:
     """Where all windows show a group's labels to be no fair sample, so are those of each that lacks as many."""
     lacking, usual = (1 - each.metrics["label_coverage"].value for each in (panel, pooled))
-    is_alike = (pooled.labelled_side < panel.labelled_side) & (panel.labelled_side < 0) & (lacking > usual / 2)
+    is_worse = (panel.labelled_side < 0) | (pooled.labelled_side == BY_OUTCOME)
+    is_alike = is_worse & (pooled.labelled_side < panel.labelled_side) & (lacking > usual / 2)
     if not is_alike.any():
         return panel
     sides = np.where(is_alike, pooled.labelled_side, panel.labelled_side)

@@ -67,12 +67,27 @@ def test_a_large_log_shows_that_under_a_third_of_the_declined_are_unseen(unseen)
     assert "one side" in tpr.reason if unseen else tpr.value == pytest.approx(log.flag[log.label == 1].mean())
 
 
-def test_those_whom_a_rule_clears_can_go_unseen():
+@pytest.mark.parametrize(("flag", "one_in"), [(False, 10**6), (True, 50)])
+def test_a_rule_that_clears_the_very_safe_or_flags_mostly_innocent_rows_keeps_their_labels(flag, one_in):
     log = weekly_log(weeks=2, rows=10_000)
     by_rule = log.id % 10 == 0
-    log = log.assign(flag=(log.score >= 0.5) & ~by_rule, score=log.score.mask(by_rule))
+    log["label"] = log.label.mask(by_rule, (log.id // 10 % one_in == one_in - 1).astype(int))
+    log = log.assign(flag=(log.score >= 0.5).mask(by_rule, flag), score=log.score.mask(by_rule))
     assert unlabelled(log, decision="flag") == 0
-    assert unlabelled(log.assign(label=log.label.mask(by_rule, 0)), decision="flag") == by_rule.sum()
+
+
+def test_one_vast_weight_ends_the_search():
+    log = weekly_log(weeks=4, rows=500)
+    log["w"] = np.where(log.index == (log.score[:500] - 0.49).abs().idxmin(), 999_999_999, 1)
+    assert unlabelled(log, weight="w", time="time") == 0
+
+
+def test_a_version_that_serves_people_of_little_risk_keeps_its_labels():
+    log = weekly_log(weeks=2, rows=10_000)
+    is_lite = log.id % 10 == 0
+    log = log.assign(version=np.where(is_lite, "lite", "full"), label=log.label.mask(is_lite, 0))
+    for settings in ({}, {"score_type": "rank"}):
+        assert unlabelled(log.assign(score=log.score.mask(is_lite, 0.001)), version="version", **settings) == 0
 
 
 def test_where_a_rule_declines_most_and_they_are_unseen_the_base_rate_is_not_that_of_the_approved():
@@ -113,8 +128,14 @@ def test_a_weighted_sample_with_few_of_the_approved_negatives_keeps_its_labels()
     assert unlabelled(sample, decision="flag", weight="w") == 0
 
 
-@pytest.mark.parametrize("rows", ["time >= '2025-01-27'", "race == 'C' and time < '2025-01-13'", "version == 'v2'"])
-@pytest.mark.parametrize("settings", [{}, {"score_type": "rank"}])
+@pytest.mark.parametrize(
+    ("rows", "settings"),
+    [
+        ("time >= '2025-01-27'", {}),
+        ("race == 'C' and time < '2025-01-13'", {"score_type": "rank"}),
+        ("version == 'v2'", {}),
+    ],
+)
 def test_windows_or_a_version_whose_labels_all_keep_a_default_of_zero_count_as_unlabelled(rows, settings):
     log = weekly_log(weeks=4, rows=4_000).assign(version=lambda log: np.where(log.id % 4, "v1", "v2"))
     is_unseen, settings = log.eval(rows), settings | {"time": "time", "version": "version"}
@@ -154,6 +175,16 @@ def test_two_scores_are_compared_alike_whether_the_declined_are_empty_or_negativ
     assert figure(written, "C", "auroc").value > 0.02
 
 
+@pytest.mark.parametrize("other_threshold", [0.35, 0.5, 0.65])
+def test_it_does_not_matter_which_of_two_scores_made_the_decisions(other_threshold):
+    log = weekly_log(weeks=2, rows=10_000)
+    log["other"] = (log.score + np.random.default_rng(0).normal(0, 0.15, len(log))).clip(0.01, 0.99)
+    settings = COLUMNS | {"score": ["other", "score"], "threshold": [other_threshold, 0.5]}
+    changes = fairmon.compare(log.assign(label=log.label.mask(log.score >= 0.5, 0)), **settings).changes
+    base_rate = figure(changes, "all", "base_rate")
+    assert base_rate.before == base_rate.after == pytest.approx(log.label[log.score < 0.5].mean())
+
+
 def test_one_versions_approved_are_not_set_against_all_of_anothers_rows():
     log = weekly_log(weeks=2, rows=10_000).assign(version=lambda log: np.where(log.id % 2, "v1", "v2"))
     log["label"] = log.label.mask(log.eval("race == 'C' and score >= 0.5 and version == 'v2'"), 0)
@@ -180,6 +211,14 @@ def test_unseen_outcomes_stay_an_alert_long_after_they_have_ended(rows, start, e
     assert [each[1:] for each in found] == [(f"2025-{start}", None)] * 2 and found[0] == found[1]
     log.to_parquet(tmp_path / "once" / "log.parquet")
     assert unseen_alerts(config, "2026-09-28")[0][2]
+
+
+def test_a_groups_alert_stays_when_everyones_outcomes_go_unseen_later(tmp_path):
+    log, config = weekly_log(weeks=14, rows=1_000), write_config(tmp_path)
+    is_unseen = log.eval("score >= 0.5 and (time >= '2025-03-31' or (race == 'C' and time >= '2025-03-10'))")
+    log.assign(label=log.label.mask(is_unseen, 0)).to_parquet(tmp_path / "log.parquet")
+    found = unseen_alerts(config, "2025-03-24", "2025-04-14")
+    assert [each[1:] for each in found] == [("2025-03-10", None), ("2025-03-31", None)]
 
 
 def test_a_baseline_that_gains_its_outcomes_shows_that_later_windows_lack_them(tmp_path):

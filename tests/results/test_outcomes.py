@@ -273,6 +273,14 @@ def test_an_id_that_repeats_far_down_the_log_or_in_one_group_becomes_the_subject
         assert ("'loan_id' repeat" in repr(fairmon.audit(source, **COLUMNS))) == is_found
 
 
+def test_an_id_that_repeats_is_found_though_some_groups_are_empty_and_people_have_birthdays():
+    log = weekly_log(weeks=1, rows=20_000).assign(patient_id=lambda log: log.id % 1_000)
+    log["race"] = pd.Series(np.where(log.patient_id % 3, "A", "B")).mask(log.id % 97 == 0)
+    log["age"] = 18 + log.patient_id % 60 + (log.id >= 10_000)
+    groups = ["race", {"column": "age", "bands": [30, 60]}]
+    assert "'patient_id' repeat" in repr(fairmon.audit(log, **COLUMNS | {"groups": groups}))
+
+
 def reasons_of(log, metric, **settings):
     table = fairmon.audit(log, **COLUMNS, **settings).metrics.query("metric == @metric")
     return {(row.window, row.group): row.reason for row in table.itertuples() if np.isnan(row.value)}

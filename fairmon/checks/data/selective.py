@@ -11,14 +11,14 @@ from fairmon.checks.drift.baseline import LEAST_FALL_IN_COVERAGE
 from fairmon.checks.findings import BlankOutcomes, Finding, UnknownMembers, UnseenOutcomes
 from fairmon.checks.observations import Observation
 from fairmon.core.arrays import Floats, Ints, ratio
-from fairmon.core.censoring import lapses
+from fairmon.core.censoring import Lapse, lapses
 from fairmon.core.chance import needed_deviate
 from fairmon.core.digests import digest
 from fairmon.core.groups import MISSING, POPULATION, Attribute
 from fairmon.core.history import History
 from fairmon.core.labels import BY_OUTCOME, checked_by_scores, could_shift_rates, labelled_sides, on_seen_sides
 from fairmon.core.reasons import Reason
-from fairmon.core.spec import JOINER
+from fairmon.core.spec import JOINER, Spec
 from fairmon.core.tally import BIN, UNLABELLED, Tally
 from fairmon.stats.measure import untold
 from fairmon.stats.slices import COUNT, SCORE, SQUARE, WEIGHT, Slices
@@ -33,7 +33,7 @@ def search_for_lapses(history: History, settings: str, searched: Searched) -> Se
     """The check `unseen_outcomes`, on the spans of final windows that are not `searched` under this digest of settings.
 
     The dashboards count such rows as negatives, so a breach stands until they are mended or the baseline is past them.
-    The spans are fixed, so it does not matter when passes run.
+    The spans are fixed, so that frequent passes and one late pass end with the same breaches.
     """
     first, strides = history.first_monitored - len(history.baseline_windows), defaultdict(list)
     for window, rows in history.rows.items():
@@ -53,13 +53,21 @@ def _lapses_in(history: History, windows: Sequence[int]) -> Iterator[Observation
     """A breach for each widest group with rows that pass for negatives. Any that the baseline shows are unlabelled."""
     spec = history.spec
     for run in reversed(list(history.runs_of(windows[::-1]))):  # the newest run is a whole one
-        found = lapses(history.load(run[-1], run[0]), spec, spec.calendar.per_year)
-        for lapse in (each for each in found if each.columns == found[0].columns):
+        for lapse in _widest_lapses(history.load(run[-1], run[0]), spec):
             values = dict(zip(lapse.columns, lapse.values, strict=True))
             version = values.pop(spec.version) if spec.version and lapse.columns not in ((), *spec.attributes) else None
             subject = (JOINER.join(values), JOINER.join(values.values())) if values else POPULATION
             finding = UnseenOutcomes(lapse.side.decision, version)
             yield Observation("data", finding.type, subject, lapse.first, finding, lapse.first, version=version)
+
+
+def _widest_lapses(tally: Tally, spec: Spec) -> Iterator[Lapse]:
+    """Those of the widest groups, and then any that showed before them."""
+    while found := lapses(tally, spec, spec.calendar.per_year):
+        columns = min((each.columns for each in found), key=len)
+        widest = sorted((each for each in found if each.columns == columns), key=lambda each: each.first)
+        yield from widest
+        tally = tally.between(int(tally.window[0]), widest[0].first - 1)
 
 
 def may_have_blanks(history: History) -> bool:
