@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from fairmon.core.arrays import Ints, ratio
-from fairmon.core.censoring import lapses, without_lapses
 from fairmon.core.errors import FairmonError
 from fairmon.core.groups import Attribute, band_advice, lay_out
 from fairmon.core.history import History, Rows
 from fairmon.core.labels import Labels
+from fairmon.core.lapses import lapses, without_lapses
 from fairmon.core.people import MIN_GROUP_SIZE
 from fairmon.core.spec import CHOSEN, Spec
 from fairmon.core.tally import LABEL, UNLABELLED, WINDOW, Tally

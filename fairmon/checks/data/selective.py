@@ -11,12 +11,12 @@ from fairmon.checks.drift.baseline import LEAST_FALL_IN_COVERAGE
 from fairmon.checks.findings import BlankOutcomes, Finding, UnknownMembers, UnseenOutcomes
 from fairmon.checks.observations import Observation
 from fairmon.core.arrays import Floats, Ints, ratio
-from fairmon.core.censoring import Lapse, lapses
 from fairmon.core.chance import needed_deviate
 from fairmon.core.digests import digest
 from fairmon.core.groups import MISSING, POPULATION, Attribute
 from fairmon.core.history import History
 from fairmon.core.labels import BY_OUTCOME, checked_by_scores, could_shift_rates, labelled_sides, on_seen_sides
+from fairmon.core.lapses import Lapse, lapses
 from fairmon.core.reasons import Reason
 from fairmon.core.spec import JOINER, Spec
 from fairmon.core.tally import BIN, UNLABELLED, Tally
