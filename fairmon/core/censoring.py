@@ -17,6 +17,10 @@ from fairmon.core.tally import UNLABELLED, UNSCORED, Tally
 # A few declined rows do get an outcome, when someone overrides the model. They are no sample of the rest.
 OVERRIDES = 0.2
 _LEAST_SHORTFALL = 0.5  # of the safer side's rate. Under a poor model, the two sides' rates are about equal
+_MOST_BUCKETS, _MOST_SUMS = 64, 100_000  # of windows, and of buckets times cells: they bound the time and memory
+_MEDIAN_OF_CHI2 = 0.455
+_CLUSTERED, _LEAST_PAIRS = 3.0, 20  # a dispersion that so many differences of independent rows hardly ever show
+_LEAST_DUE = 5  # rows of each class in two buckets together, from which their difference is about normal
 
 ROWS, WEIGHT, SCORE = range(3)  # the sums
 SCORED = 0  # on their first axis, before the unscored rows
@@ -34,18 +38,18 @@ class Side(NamedTuple):
 
 
 class OutcomeSums:
-    """A tally's sums in up to so many `buckets` of windows, with the tests for missing positives.
+    """A tally's sums in buckets of windows, with the tests for missing positives.
 
     They are [scored or unscored, sum, label, decision, …]. A row with no label counts as a negative in the windows
     after `negative_after`.
     """
 
-    def __init__(self, tally: Tally, spec: Spec, negative_after: int, buckets: int = 1) -> None:
+    def __init__(self, tally: Tally, spec: Spec, negative_after: int) -> None:
         self._tally, self._spec, windows = tally, spec, tally.windows
-        self.buckets = buckets = max(min(buckets, len(windows)), 1)
+        cells, self.cell = tally.cells_of([name for name in tally.columns if name != BLOCK])
+        self.buckets = buckets = max(min(_MOST_BUCKETS, _MOST_SUMS // len(cells), len(windows)), 1)
         bounds = np.arange(buckets + 1) * len(windows) // buckets
         self.firsts, self.lasts = (windows[each] if len(windows) else each for each in (bounds[:-1], bounds[1:] - 1))
-        cells, self.cell = tally.cells_of([name for name in tally.columns if name != BLOCK])
         size = buckets * len(cells)
         sums = np.zeros((3, 12 * size))
         for chunk in tally.chunks():
@@ -123,11 +127,25 @@ class OutcomeSums:
 
     @cached_property
     def repeats(self) -> float:
-        """The rows to a subject: the index of dispersion of the counts by subject hash."""
+        """The rows that are worth one. With a subject, that is the index of dispersion of the counts by its hash."""
         if not (self._spec.subject and BLOCK in self._tally.columns):
-            return 1.0
+            return dispersion if (dispersion := self._dispersion()) > _CLUSTERED else 1.0
         rows = np.bincount(self._tally.numbers_in(BLOCK)[self._tally.cell], self._tally.count, BLOCKS)
         return max(float(rows.var(ddof=1) / rows.mean()), 1.0)
+
+    def _dispersion(self) -> float:
+        """How much more the outcome rates vary from bucket to bucket than independent rows' would.
+
+        People may repeat although no column says so. Neighbouring buckets share some of them, so each is set against
+        the next but one. A lapse hardly moves the median of these differences, where both buckets have positives.
+        """
+        counts = self.sums[:, ROWS, :UNLABELLED].sum(axis=0)  # [label, decision, bucket, cell]
+        pairs = np.array([counts[:, :, 2:], counts[:, :, :-2]]).reshape(2, 2, -1)
+        pairs = pairs[..., (pairs.sum(axis=0) >= _LEAST_DUE).all(axis=0) & pairs[:, 1].all(axis=0)]
+        rows, positives = pairs.sum(axis=1), pairs[:, 1]
+        rate = positives.sum(axis=0) / rows.sum(axis=0)
+        squares = np.diff(positives / rows, axis=0)[0] ** 2 / (rate * (1 - rate) * (1 / rows).sum(axis=0))
+        return float(np.median(squares)) / _MEDIAN_OF_CHI2 if len(squares) >= _LEAST_PAIRS else 1.0
 
     @cached_property
     def _falloff(self) -> float:

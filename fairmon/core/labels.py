@@ -54,7 +54,7 @@ class Labels:
             by_final = OutcomeSums(tally.between(-ALL_FINAL, final), spec, negative_after)
         for columns in ((), *spec.attributes):
             groups, group_of_cell = tally.cells_of(columns)
-            sums, of_final = (each.by_group(group_of_cell)[..., 0, :] for each in (so_far, by_final))
+            sums, of_final = (each.by_group(group_of_cell).sum(axis=-2) for each in (so_far, by_final))
             sides = labelled_sides(of_final[:, ROWS].sum(axis=0), scored=of_final[0, ROWS])
             unseen |= sides[group_of_cell, None] == [1, 0]
             for side in so_far.sides:

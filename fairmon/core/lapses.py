@@ -9,13 +9,12 @@ import numpy as np
 from fairmon.core.arrays import Bools, Floats, Ints, numbered, ratio, root
 from fairmon.core.censoring import OVERRIDES, ROWS, SCORE, SCORED, WEIGHT, OutcomeSums, Side, added, ranks_forward
 from fairmon.core.chance import needed_deviate, surprise_at
-from fairmon.core.spec import BLOCKS, Spec
+from fairmon.core.spec import Spec
 from fairmon.core.tally import LABEL, UNLABELLED, UNSCORED, Tally
 
-_LOWEST_EBB = 0.2  # of its usual level, to which everyone's real rate may sink, as in a season
+_LOWEST_EBB = 0.2  # of its usual level, to which a real rate may sink: everyone's in a season, a group's in a window
 _LEAST_FALL = np.log(4 / 3)  # in log odds. A large log shows the slightest bump in a model's scores
 _NEAR = 0.25  # of the smaller side's rows, on each side of the cut-off. Further out, the scores' rise hides a fall
-_MOST_BUCKETS, _MOST_SUMS = 64, 100_000  # of windows, and of buckets times cells: they bound the time and memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +36,7 @@ def lapses(tally: Tally, spec: Spec, looks: float = 1) -> list[Lapse]:
     """
     if not (spec.has_labels and len(tally)):
         return []
-    buckets = min(_MOST_BUCKETS, _MOST_SUMS * (BLOCKS if spec.subject else 1) // len(tally.cells))
-    search = _Search(tally, spec, OutcomeSums(tally, spec, int(tally.window[-1]), buckets), looks)
+    search = _Search(tally, spec, OutcomeSums(tally, spec, int(tally.window[-1])), looks)
     splits = [each for each in spec.splits if set(each) <= set(tally.columns)]
     found = [lapse for columns in splits for lapse in search.empty_runs(columns)]
     return [*found, *search.falls(splits, found)] if spec.has_decision else found
@@ -107,7 +105,8 @@ class _Search:
         # A lull that the other rows share in those windows is real.
         so_far = np.pad(wholes.sum(axis=2).cumsum(axis=1), ((0, 0), (1, 0)))
         others = so_far[:, start + length] - so_far[:, start] - own
-        ebb = np.clip(ratio(others[0] * so_far[1, -1], others[1] * so_far[0, -1], 0.0), _LOWEST_EBB, 1.0)
+        shared = ratio(others[0] * so_far[1, -1], others[1] * so_far[0, -1], 0.0)
+        ebb = np.clip(shared * (length > 1), _LOWEST_EBB, 1.0)
         return np.asarray(events / self._outcomes.repeats * np.log1p(ebb * ratio(own[1], exposure, 0.0)))
 
     def falls(self, splits: Sequence[tuple[str, ...]], found: Sequence[Lapse]) -> Iterator[Lapse]:
