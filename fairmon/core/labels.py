@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairmon.core.arrays import Bools, Floats, Ints, ratio, root
-from fairmon.core.censoring import OVERRIDES, ROWS, OutcomeSums, Side
+from fairmon.core.censoring import OVERRIDES, ROWS, SCORED, OutcomeSums, Side
 from fairmon.core.chance import needed_deviate, z_of_difference
 from fairmon.core.spec import KNOWN_BY, Spec
 from fairmon.core.tally import LABEL, UNLABELLED, UNSCORED, Tally
@@ -54,8 +54,9 @@ class Labels:
             by_final = OutcomeSums(tally.between(-ALL_FINAL, final), spec, negative_after)
         for columns in ((), *spec.attributes):
             groups, group_of_cell = tally.cells_of(columns)
-            sums, of_final = (each.by_group(group_of_cell).sum(axis=-2) for each in (so_far, by_final))
-            sides = labelled_sides(of_final[:, ROWS].sum(axis=0), scored=of_final[0, ROWS])
+            sums = so_far.by_group(group_of_cell).sum(axis=-2)
+            of_final = sums if by_final is so_far else by_final.by_group(group_of_cell).sum(axis=-2)
+            sides = labelled_sides(of_final[:, ROWS].sum(axis=0), scored=of_final[SCORED, ROWS])
             unseen |= sides[group_of_cell, None] == [1, 0]
             for side in so_far.sides:
                 if (lacks := so_far.lacks_events(sums, side, needed_deviate(len(groups)))).any():
@@ -79,13 +80,11 @@ class Labels:
 
     def as_seen(self, tally: Tally) -> Tally:
         """With only the labels that the log could have had. A validation set has the others too."""
-        return tally.with_key(LABEL, np.where(self._is_unseen(tally), UNLABELLED, tally.label))
+        is_unseen = self.unseen[tally.cell, tally.decision] | self._is_censored(tally)
+        return tally.with_key(LABEL, np.where(is_unseen, UNLABELLED, tally.label))
 
     def _is_censored(self, tally: Tally) -> Bools:
         return np.asarray(np.any([cells[tally.cell] & side.holds(tally) for side, cells in self.censored.items()], 0))
-
-    def _is_unseen(self, tally: Tally) -> Bools:
-        return np.asarray(self.unseen[tally.cell, tally.decision] | self._is_censored(tally))
 
     def final_only(self, tally: Tally) -> Tally:
         """Removes the labels of provisional windows, since those that come first are seldom typical."""

@@ -82,8 +82,9 @@ class _Search:
         scored, unscored = sums[:, ROWS, 1]
         if side.decision is None:
             return np.asarray((scored + unscored).sum(axis=0))
-        events = unscored if side.by_rule else scored if side.decision == self._outcomes.risky else scored + unscored
-        return np.asarray(events[side.decision])
+        if side.decision == self._outcomes.safe:
+            return np.asarray((scored + unscored)[side.decision])
+        return np.asarray((unscored if side.by_rule else scored)[side.decision])
 
     def _all_lack(self, of_runs: Floats, columns: tuple[str, ...], group: Ints, start: Ints, length: Ints) -> Floats:
         """−log of the chance that all of a group's positives fall outside each run.

@@ -59,10 +59,10 @@ def _repeats(fields: Fields, part: Part, name: str, groups: list[str]) -> bool:
     names = (
         fields.group_name(fields.log, part, part.find(each, "a group"), fields.spec.bands.get(each)) for each in groups
     )
-    cell = (
-        " || '|' || ".join(f"NULLIF(LOWER(TRIM({each})), '')" for each in names) or "''"
-    )  # an empty one tells nothing
-    who, logged, count = found[0].sql if found[0].kind == "integer" else values.as_id(engine, found[0]), "0", "COUNT(*)"
+    # An empty group tells nothing, so it makes the cell NULL.
+    cell = " || '|' || ".join(f"NULLIF(LOWER(TRIM({each})), '')" for each in names) or "''"
+    who = found[0].sql if found[0].kind == "integer" else values.as_id(engine, found[0])
+    logged, count = "0", "COUNT(*)"
     if name == fields.spec.id and (time := fields.spec.time) and part.has(time):  # copies and shadow scores count once
         logged = part.find(time, "the time").sql
         count = f"COUNT(DISTINCT SUBSTR({engine.as_text('logged')}, 1, 10))"
